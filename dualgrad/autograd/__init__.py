@@ -1,0 +1,34 @@
+"""The two engines: the tape and dual numbers, and the table that they share."""
+
+from typing import TYPE_CHECKING, Any
+
+from dualgrad.autograd import forward_ad, members
+from dualgrad.autograd.function import Function, FunctionCtx, once_differentiable
+from dualgrad.autograd.reverse import backward, grad
+from dualgrad.core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+
+if TYPE_CHECKING:
+    from dualgrad.gradcheck import gradcheck, gradgradcheck
+
+__all__ = [
+    "backward",
+    "grad",
+    "forward_ad",
+    "Function",
+    "FunctionCtx",
+    "once_differentiable",
+    "enable_grad",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+    "gradcheck",
+    "gradgradcheck",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("gradcheck", "gradgradcheck"):  # They are built on this package.
+        from dualgrad.gradcheck import check
+
+        return getattr(check, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,69 @@
+"""Gradients that the engine owns, and so may update in place.
+
+They keep a loop over `x[i]` or `out[i] = ...` linear in the number of rows, where the pure formulas
+would each make an array as large as the whole.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.types import Array, Shape
+from dualgrad.ops.writes import put_through
+
+
+class Buffer:
+    """An array that nothing else refers to or, until one is needed, `values` at `key` in zeros."""
+
+    __slots__ = ("array", "dtype", "key", "shape", "values")
+    __array_ufunc__ = None  # Makes `array + buffer` call `__radd__`.
+
+    def __init__(self, shape: Shape, values: Array, key: Any = None) -> None:
+        self.shape, self.dtype, self.key, self.values = shape, values.dtype, key, values
+        self.array = values if key is None else None
+
+    def dense(self) -> Array:
+        if self.array is None:
+            self.array = np.zeros(self.shape, self.dtype)
+            self.array[self.key] = self.values
+        return self.array
+
+    def __add__(self, other: Buffer | Array) -> Buffer:
+        if not isinstance(other, Buffer):
+            np.add(self.dense(), other, self.array)
+        elif other.array is None:
+            self.dense()[other.key] += other.values
+        elif self.array is None:
+            return other + self
+        else:
+            self.array += other.array
+        return self
+
+    __radd__ = __add__
+
+
+def _subscript_vjp(needs: Any, grad: Array, saved: tuple[Any, ...], load: Any) -> tuple[Buffer]:
+    *_, key, shape = saved
+    return (Buffer(shape, grad, key),)
+
+
+def _view_scatter_vjp(
+    needs: Any, grad: Buffer | Array, saved: tuple[Any, ...], load: Any
+) -> tuple[Buffer, Array]:
+    chain = saved[3]
+    whole = part = grad.dense() if isinstance(grad, Buffer) else np.array(grad)
+    for step, params in chain:
+        part = step.kernel(part, *params)
+    part = part.copy()
+    put_through(whole, 0, chain)
+    return Buffer(whole.shape, whole), part
+
+
+#: In-place equivalents of two of the table's entries, for backward passes on bare arrays.
+IN_PLACE: dict[str, Callable[..., Any]] = {
+    "subscript": _subscript_vjp,
+    "view_scatter": _view_scatter_vjp,
+}

@@ -1,0 +1,109 @@
+"""Both derivatives of a primitive, from its one entry in the table."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from operator import add
+from typing import Any
+
+from dualgrad.autograd import buffer
+from dualgrad.autograd.rule import Rule, Tangents
+from dualgrad.autograd.specialise import Specialised
+from dualgrad.autograd.table import Entry, TableError, table
+from dualgrad.autograd.transpose import cached_transpose
+from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
+from dualgrad.core.tensor import Tensor
+from dualgrad.ops.creation.factories import zeros
+from dualgrad.ops.families import Pointwise
+
+
+def rule_for(primitive: Primitive) -> Rule:
+    """The rule of a built-in primitive. Without an entry, it raises when it is used."""
+    if primitive.name == "assign":
+        return PRIMITIVES["view_scatter"].rule
+    return FormulaRule(primitive, table().get(primitive.name) or Entry(primitive.name))
+
+
+def _itself(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+class FormulaRule(Rule):
+    """Reverse mode runs the formulas. Forward mode takes one of the table's three routes."""
+
+    def __init__(self, primitive: Primitive, entry: Entry) -> None:
+        self.primitive, self.entry = primitive, entry
+        code = Specialised(primitive, entry)
+        self.capture, self.vjp, self.saves_tensors = code.capture, code.vjp, code.saves_tensors
+        self.takes_buffer = primitive.name == "view_scatter"
+        self.vjp_arrays = buffer.IN_PLACE.get(primitive.name, code.vjp_arrays)
+        self._handwritten = code.jvp
+        self._pointwise = isinstance(primitive.family, Pointwise)
+        if unknown := {name for group in entry.linear for name in group} - {*primitive.operands}:
+            raise TableError(f"{entry.place}: there is no operand named {unknown.pop()!r}")
+
+    def route(self, is_complex: bool) -> str:
+        """How forward mode is derived."""
+        if self._handwritten:
+            return "handwritten"
+        if self._pointwise and (self.entry.holomorphic or not (is_complex or self.entry.linear)):
+            return "formula"
+        return "linear" if self.entry.linear else "transposed"
+
+    def jvp(
+        self, tangents: Tangents, operands: Sequence[Tensor], params: Params, result: Any
+    ) -> Any:
+        is_complex = operands[-1]._data.dtype.kind == "c"
+        route = self.route(is_complex)
+        if route == "formula":
+            return self._through_formula(tangents, operands, params, result, is_complex)
+        if route == "linear":
+            return self._through_primitive(tangents, operands, params, result)
+        if route == "transposed":
+            return cached_transpose(self, tangents, operands, params, result)
+        return self._handwritten(_or_zeros(tangents, operands), operands, params, result)
+
+    def _through_formula(
+        self,
+        tangents: Tangents,
+        operands: Sequence[Tensor],
+        params: Params,
+        result: Tensor,
+        is_complex: bool,
+    ) -> Tensor | None:
+        """A diagonal Jacobian is its own transpose."""
+        saved = self.capture(tangents, operands, params, result, _itself)
+        total = None
+        for position, tangent in enumerate(tangents):
+            if tangent is not None:
+                needs: list[Tensor | None] = [None] * len(tangents)
+                needs[position] = tangent
+                term = self.vjp(needs, tangent.conj() if is_complex else tangent, saved, _itself)
+                total = term[position] if total is None else total + term[position]
+        return total.conj() if is_complex and total is not None else total
+
+    def _through_primitive(
+        self, tangents: Tangents, operands: Sequence[Tensor], params: Params, result: Any
+    ) -> Any:
+        """A linear map is its own derivative."""
+        if len(operands) == 1 or self.primitive.variadic:
+            return self.primitive.bind(_or_zeros(tangents, operands), params)
+        names, terms, rest = self.primitive.operands, [], list(tangents)
+        for group in self.entry.linear:
+            positions = [names.index(name) for name in group]
+            if any(tangents[i] is not None for i in positions):
+                arguments = list(operands)
+                for i in positions:
+                    (arguments[i],), rest[i] = _or_zeros([tangents[i]], [operands[i]]), None
+                terms.append(self.primitive.bind(arguments, params))
+        if any(tangent is not None for tangent in rest):
+            terms.append(cached_transpose(self, rest, operands, params, result))
+        return functools.reduce(add, terms)
+
+
+def _or_zeros(tangents: Tangents, operands: Sequence[Tensor]) -> list[Tensor]:
+    return [
+        zeros(operand._data.shape, dtype=operand.dtype) if tangent is None else tangent
+        for tangent, operand in zip(tangents, operands, strict=True)
+    ]

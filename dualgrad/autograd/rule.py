@@ -1,0 +1,128 @@
+"""A primitive's derivative, and the tape nodes that it records."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dualgrad.autograd.saved import Saved, load_tensor, save
+from dualgrad.core.modes import current_mode
+from dualgrad.core.node import Node, next_order
+from dualgrad.core.primitive import Params, Primitive, results_of
+from dualgrad.core.tensor import Tensor
+
+Edges = tuple[Node | None, ...]
+Tangents = Sequence[Tensor | None]
+
+
+class Rule:
+    """What both engines need to know of one primitive. `needs[i]` is None for an idle operand."""
+
+    primitive: Primitive
+    #: (needs, operands, params, result, keep) -> what to save, starting with the result or None.
+    capture: Callable[..., tuple[Any, ...]]
+    #: (needs, grad, saved, load) -> a gradient or None for each operand.
+    vjp: Callable[..., Sequence[Any]]
+    #: The same on bare arrays, where that is possible.
+    vjp_arrays: Callable[..., Sequence[Any]] | None = None
+    #: Whether `vjp_arrays` takes a `Buffer` for the gradient.
+    takes_buffer = False
+    saves_tensors = True
+
+    def jvp(
+        self, tangents: Tangents, operands: Sequence[Tensor], params: Params, result: Any
+    ) -> Any:
+        """The tangent of the result, or a tuple with a tangent or None for each."""
+        raise NotImplementedError
+
+    def varies(self, position: int, result: Tensor) -> bool:
+        """Whether a result has a derivative."""
+        return result._data.dtype.kind in "fc"
+
+    def nodes(
+        self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any
+    ) -> list[Node | None]:
+        """Make a node for each result that has a derivative."""
+        node = Operation(self, edges, self.capture(edges, operands, params, result, save))
+        if not self.primitive.multiple:
+            node.shape, node.dtype = result._data.shape, result._data.dtype
+            return [node if self.varies(0, result) else None]
+        outputs = [Output(node, i, r) if self.varies(i, r) else None for i, r in enumerate(result)]
+        node.outputs = [weakref.ref(output) if output else None for output in outputs]
+        return [*outputs]
+
+    def record(self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any) -> None:
+        """Put the call on the ordinary tape."""
+        if type(result) is tuple:
+            for each, node in zip(result, self.nodes(edges, operands, params, result), strict=True):
+                each._node = node
+        elif (data := result._data).dtype.kind in "fc":  # The same for one result, but faster.
+            node = Operation(self, edges, self.capture(edges, operands, params, result, save))
+            node.shape, node.dtype, result._node = data.shape, data.dtype, node
+
+    def record_tagged(
+        self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any
+    ) -> None:
+        """`record`, where the operands may bear tags.
+
+        A backward pass inside their levels needs the result's tags too, which do not exist yet and
+        would make a reference cycle. It gets them by calling the primitive again.
+        """
+        self.record(edges, operands, params, result)
+        node = next((each._node for each in results_of(result) if each._node), None)
+        node = node.edges[0] if isinstance(node, Output) else node
+        tagged = any(operand._tags for operand in operands)
+        if tagged and isinstance(node, Operation) and node.saved and node.saved[0] is not None:
+            node.call = ([save(operand) for operand in operands], params)
+
+
+class Operation(Node):
+    """One call of a primitive."""
+
+    __slots__ = ("call", "outputs", "rule", "saved")
+
+    outputs: list[weakref.ref[Output] | None]
+
+    def __init__(self, rule: Rule, edges: Edges, saved: tuple[Any, ...]) -> None:
+        self.rule, self.edges, self.order = rule, edges, next_order()
+        #: None once a backward pass has freed it.
+        self.saved: tuple[Any, ...] | None = saved
+        #: The operands and parameters, if the result may have to be computed again.
+        self.call: tuple[list[Saved], Params] | None = None
+        self.hooks = self.shape = self.dtype = None  # type: ignore[assignment]
+
+    def name(self) -> str:
+        return self.rule.primitive.name
+
+    def saved_with_history(self, ordinary: bool) -> tuple[Any, ...]:
+        """The saved values. On the ordinary tape, the result was saved before it had a node."""
+        assert self.saved is not None
+        result, *rest = self.saved
+        if result is None or not ordinary:
+            return self.saved
+        multiple, active = self.rule.primitive.multiple, current_mode().interpreter.levels
+        if self.call and any(level in active for x in self.call[0] for level in x[4] or ()):
+            again = self.rule.primitive.bind([load_tensor(x) for x in self.call[0]], self.call[1])
+            return (tuple(map(save, again)) if multiple else save(again), *rest)
+        if not multiple:
+            return ((*result[:3], self, None), *rest)
+        results = [x and (*x[:3], self._output(i, x), None) for i, x in enumerate(result)]
+        return (tuple(results), *rest)
+
+    def _output(self, position: int, saved: Saved) -> Output | None:
+        reference = self.outputs[position]
+        return (reference() or Output(self, position, load_tensor(saved))) if reference else None
+
+
+class Output(Node):
+    """One of the several results of an `Operation`."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, operation: Operation, position: int, like: Tensor) -> None:
+        super().__init__((operation,), like)
+        self.position = position
+
+    def name(self) -> str:
+        return self.edges[0].name() if self.edges[0] else ""

@@ -1,0 +1,186 @@
+"""Turns an entry of the table into Python: what to save, and how to go backward.
+
+For `mul` it writes
+
+    def capture(needs, operands, params, result, keep):
+        (input, other,) = operands
+        () = params
+        return (None, keep(input) if needs[1] is not None else None, ...)
+
+    def vjp(needs, grad, saved, load):
+        grad_input = grad_other = None
+        if needs[0] is not None:
+            other = load(saved[2])
+            grad_input = grad * other.conj()  # derivatives.yaml:30: mul
+        ...
+
+`vjp` is defined twice from that one text: once among operators on tensors and, if the formulas name
+nothing that lacks a kernel, once among the kernels, to run on bare arrays.
+"""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import inspect
+import math
+import pkgutil
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from dualgrad import ops
+from dualgrad.autograd import formulas
+from dualgrad.autograd.table import Entry, Formula, TableError
+from dualgrad.core import aliasing, shapes
+from dualgrad.core.codegen import define, function_source, tuple_source
+from dualgrad.core.primitive import PRIMITIVES, Primitive
+
+_METADATA = {"shape": "_data.shape", "ndim": "_data.ndim", "dtype": "dtype"}
+#: The attributes that mean the same on an array as on a tensor.
+_ARRAY_ATTRIBUTES = {"conj", "real", "imag", "mT"}
+
+
+def _functions_of(module: ModuleType) -> dict[str, Any]:
+    return {
+        name: function
+        for name, function in vars(module).items()
+        if inspect.isfunction(function) and function.__module__ == module.__name__
+    }
+
+
+@cache
+def _fixed_scopes() -> tuple[dict[str, Any], dict[str, Any]]:
+    plain = {**_functions_of(shapes), "pi": math.pi, "inf": math.inf}
+    on_tensors = {**ops.registry.namespace(""), **plain, "replay": aliasing.replay}
+    for found in pkgutil.iter_modules(formulas.__path__, f"{formulas.__name__}."):
+        on_tensors |= _functions_of(importlib.import_module(found.name))
+    return on_tensors, {**plain, "zeros_like": np.zeros_like}
+
+
+class _Uses(ast.NodeTransformer):
+    """Finds the names that a formula uses, and renames `x.shape` to `x_shape`."""
+
+    def __init__(self, formula: Formula, tensors: tuple[str, ...]) -> None:
+        self.tensors = tensors
+        self.metadata: dict[str, tuple[str, str]] = {}
+        expression = self.visit(formula.parse())
+        nodes = list(ast.walk(expression))
+        variables = [node for node in nodes if isinstance(node, ast.Name)]
+        bound = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
+        self.names = {node.id for node in variables} - bound
+        self.attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        self.source = f"{ast.unparse(expression)}  # {formula.place}"
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        owner = node.value
+        if isinstance(owner, ast.Name) and owner.id in self.tensors and node.attr in _METADATA:
+            name = f"{owner.id}_{node.attr}"
+            self.metadata[name] = (owner.id, _METADATA[node.attr])
+            return ast.Name(name, ast.Load())
+        return self.generic_visit(node)
+
+
+class Specialised:
+    """The functions for one primitive. The tuple that `capture` returns starts with the result."""
+
+    def __init__(self, primitive: Primitive, entry: Entry) -> None:
+        self.primitive, self.entry = primitive, entry
+        self.tensors = ("result", *primitive.operands)
+        self.uses = {formula: _Uses(formula, self.tensors) for formula in entry.formulas}
+        self.metadata = {k: v for uses in self.uses.values() for k, v in uses.metadata.items()}
+        self.slots = [*self.tensors, *primitive.params, *self.metadata]
+        self.on_tensors: dict[str, Any] = {}
+        self.on_arrays: dict[str, Any] | None = {}
+        for formula, uses in self.uses.items():
+            self._resolve(formula, uses, {*self.slots, "grad", "needs"})
+
+        self.capture = define("capture", self._capture_source(), {})
+        self.vjp = define("vjp", source := self._vjp_source(), self.on_tensors)
+        self.vjp_arrays = None if self.on_arrays is None else define("vjp", source, self.on_arrays)
+        self.saves_tensors = any(set(self.tensors) & uses.names for uses in self.uses.values())
+        self.jvp: Any = self._handwritten_jvp(entry.jvp) if entry.jvp else None
+
+    def _resolve(self, formula: Formula, uses: _Uses, local: set[str]) -> None:
+        """Look up the names that a formula takes from outside."""
+        if unknown := set(formula.operands) - set(self.primitive.operands):
+            raise TableError(f"{formula.place}: there is no operand named {unknown.pop()!r}")
+        on_tensors, on_arrays = _fixed_scopes()
+        if uses.attributes - _ARRAY_ATTRIBUTES or self.primitive.multiple:
+            self.on_arrays = None
+        for name in sorted(uses.names - local):
+            for_arrays: Any
+            if name in PRIMITIVES:
+                for_tensors, for_arrays = PRIMITIVES[name].call, PRIMITIVES[name].kernel
+            elif name in on_tensors:
+                for_tensors, for_arrays = on_tensors[name], on_arrays.get(name)
+            else:
+                raise TableError(f"{formula.place}: unknown name {name!r}")
+            self.on_tensors[name] = for_tensors
+            if for_arrays is None:
+                self.on_arrays = None
+            elif self.on_arrays is not None:
+                self.on_arrays[name] = for_arrays
+
+    def _is_several(self, name: str) -> bool:
+        return self.primitive.multiple if name == "result" else self.primitive.variadic
+
+    def _each(self, name: str, template: str, value: str) -> str:
+        """Apply a template to one tensor, or to each of several."""
+        if self._is_several(name):
+            return f"tuple([{template.format('each')} for each in {value}])"
+        return template.format(value)
+
+    def _wanted(self, operands: tuple[str, ...]) -> str:
+        if self.primitive.variadic:
+            return "True"
+        positions = sorted({self.primitive.operands.index(name) for name in operands})
+        return " or ".join(f"needs[{position}] is not None" for position in positions)
+
+    def _unpacking(self) -> list[str]:
+        names = self.primitive.operands
+        return [
+            f"{names[0] if self.primitive.variadic else tuple_source(names)} = operands",
+            f"{tuple_source(self.primitive.params)} = params",
+        ]
+
+    def _capture_source(self) -> str:
+        saved = []
+        for name in self.tensors:
+            users = [o for f, uses in self.uses.items() if name in uses.names for o in f.operands]
+            kept = f"{self._each(name, 'keep({})', name)} if {self._wanted(tuple(users))} else None"
+            saved.append(kept if users else "None")
+        saved += self.primitive.params
+        saved += [self._each(name, "{}." + field, name) for name, field in self.metadata.values()]
+        body = [*self._unpacking(), f"return {tuple_source(saved)}"]
+        return function_source("capture", ("needs", "operands", "params", "result", "keep"), body)
+
+    def _vjp_source(self) -> str:
+        gradients = [f"grad_{name}" for name in self.primitive.operands]
+        body = [" = ".join([*gradients, "None"])]
+        for formula, uses in self.uses.items():
+            body.append(f"if {self._wanted(formula.operands)}:")
+            for position, name in enumerate(self.slots):
+                if name in uses.names:
+                    value = f"saved[{position}]"
+                    loaded = self._each(name, "load({})", value) if name in self.tensors else value
+                    body.append(f"    {name} = {loaded}")
+            body.append(f"    {', '.join(f'grad_{o}' for o in formula.operands)} = {uses.source}")
+        covered = {operand for formula in self.uses for operand in formula.operands}
+        for name in sorted(set(self.primitive.operands) - covered):
+            message = f"{self.primitive.name} has no derivative for {name!r}; detach() that operand"
+            body += [f"if {self._wanted((name,))}:", f"    raise NotImplementedError({message!r})"]
+        body.append(
+            f"return {gradients[0] if self.primitive.variadic else tuple_source(gradients)}"
+        )
+        return function_source("vjp", ("needs", "grad", "saved", "load"), body)
+
+    def _handwritten_jvp(self, formula: Formula) -> Any:
+        uses = _Uses(formula, ())
+        tangents = [f"{name}_tangent" for name in self.primitive.operands]
+        self._resolve(formula, uses, {*self.tensors, *self.primitive.params, *tangents})
+        body = [*self._unpacking(), f"{tuple_source(tangents)} = tangents", f"return {uses.source}"]
+        source = function_source("jvp", ("tangents", "operands", "params", "result"), body)
+        return define("jvp", source, self.on_tensors)

@@ -1,0 +1,1 @@
+"""The tensor, its dtypes and devices, the dispatch slot and aliasing. Knows no operator."""

@@ -1,0 +1,150 @@
+"""The way from a call of a primitive to its kernel, through the active interpreters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.aliasing import mark_view, refresh
+from dualgrad.core.codegen import define, function_source, tuple_source
+from dualgrad.core.modes import Mode, current_mode, quiet, reset_mode, set_mode
+from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
+from dualgrad.core.tensor import Tensor, storage_of, wrap
+
+
+def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Params) -> Any:
+    """Hand a primitive to the current interpreter, which runs it under its parent."""
+    mode = current_mode()
+    for operand in operands:
+        if operand._view is not None:
+            refresh(operand)
+        if operand._tags is not None and not mode.beneath:
+            check_levels(operand, mode)
+    token = set_mode(mode.below)
+    try:
+        result = mode.interpreter.apply(primitive, operands, params, mode.grad)
+    finally:
+        reset_mode(token)
+    if primitive.family.aliases and primitive.differentiable:
+        mark_view(result, operands[0], primitive, params, mode.grad)
+    return result
+
+
+def check_levels(tensor: Tensor, mode: Mode) -> None:
+    """Refuse a tensor whose derivative or batch belongs to a transform that is not active."""
+    active = mode.interpreter.levels
+    for level in tensor._tags or ():
+        if level in active:
+            continue
+        if level.live:
+            raise RuntimeError(
+                f"this tensor belongs to a {level.name} in another thread or task; "
+                "run the whole transform there, or carry it over with contextvars.copy_context()"
+            )
+        if not level.lenient:
+            raise RuntimeError(
+                f"this tensor escaped from a {level.name} that has finished; "
+                "return it from the function (has_aux=True allows extra results)"
+            )
+        tensor._tags = {k: v for k, v in (tensor._tags or {}).items() if k is not level} or None
+
+
+def entry_point(primitive: Primitive) -> Callable[..., Any]:
+    """Register a primitive, and make the function that calls it.
+
+    The function writes its own body at first use, so unused primitives cost no import time.
+    """
+    if PRIMITIVES.setdefault(primitive.name, primitive) is not primitive:
+        raise ValueError(f"there is already a primitive named {primitive.name!r}")
+
+    def specialise() -> Callable[..., Any]:
+        namespace.update(_NAMES, kernel=primitive.kernel, family=primitive.family)
+        function.__code__ = define("call", _entry_source(primitive), namespace).__code__
+        return function
+
+    namespace = {"primitive": primitive, "specialise": specialise, "__name__": __name__}
+    function = primitive.call = FunctionType(_first_call.__code__, namespace, primitive.name)
+    function.__qualname__ = primitive.name
+    return function
+
+
+def _first_call(*args: Any, **kwargs: Any) -> Any:
+    return globals()["specialise"]()(*args, **kwargs)
+
+
+def _entry_source(primitive: Primitive) -> str:
+    """`dispatch` and `Ground.apply`, unrolled for the case that no transform is involved."""
+    names, params = primitive.operands, tuple_source(primitive.params)
+    parameters = [*names, *primitive.params]
+    if primitive.variadic:
+        return function_source(
+            "call", parameters, [f"return dispatch(primitive, tuple({names[0]}), {params})"]
+        )
+    operands = tuple_source(names)
+    general = f"return dispatch(primitive, {operands}, {params})"
+    arguments = ", ".join([*(f"{name}._data" for name in names), *primitive.params])
+    tracked = " or ".join(f"{name}._node is not None" for name in names)
+    tagged = " or ".join(f"{name}._tags is not None" for name in names)
+    differentiable = bool(names) and primitive.differentiable
+
+    body = [*primitive.family.preamble(primitive), "mode = current_mode()"]
+    body += ["if not mode.eager:", f"    {general}"]
+    for name in names:
+        body += [f"if {name}._view is not None and {name}._view[2] != {name}._storage.epoch:"]
+        body += [f"    refresh({name})"]
+    body += [f"recording = mode.grad and ({tracked})" if differentiable else "recording = False"]
+    if names:
+        body += [f"if ({tagged}) and (recording or not mode.beneath):", f"    {general}"]
+    if primitive.family.aliases:
+        body += [f"result = wrap(kernel({arguments}))"]
+        if differentiable:
+            body += [f"mark_view(result, {names[0]}, primitive, {params}, mode.grad)"]
+        else:
+            body += [f"result._storage = storage_of({names[0]})"]
+    else:
+        arrays = tuple_source(f"{name}._data" for name in names)
+        body += [
+            "try:",
+            f"    data = quiet().run(kernel, {arguments})",
+            "except ValueError:",
+            f"    family.explain(primitive, {arrays})",
+            "    raise",
+            "if type(data) is ndarray:",
+            "    result = new(Tensor)",
+            "    result._data = data",
+            "    result._node = result._tags = result._view = None",
+            "    result._storage = result._grad = None",
+            "else:",
+            "    result = wrap_results(data)",
+        ]
+    if differentiable:
+        edges = tuple_source(f"{name}._node" for name in names)
+        body += [
+            "if recording:",
+            f"    primitive.rule.record({edges}, {operands}, {params}, result)",
+        ]
+    return function_source("call", parameters, [*body, "return result"])
+
+
+def _wrap_results(data: Any) -> Any:
+    if isinstance(data, tuple):
+        return tuple([wrap(np.asarray(array)) for array in data])
+    return wrap(np.asarray(data))
+
+
+_NAMES: dict[str, Any] = {
+    "Tensor": Tensor,
+    "current_mode": current_mode,
+    "dispatch": dispatch,
+    "mark_view": mark_view,
+    "ndarray": np.ndarray,
+    "new": object.__new__,
+    "quiet": quiet,
+    "refresh": refresh,
+    "storage_of": storage_of,
+    "wrap": wrap,
+    "wrap_results": _wrap_results,
+}

@@ -1,0 +1,5 @@
+"""Discrete Fourier transforms. `fft.pyi` lists the operators."""
+
+from dualgrad.ops.registry import namespace as _namespace
+
+globals().update(_namespace("fft"))

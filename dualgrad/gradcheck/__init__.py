@@ -1,0 +1,17 @@
+"""Checks derivatives against finite differences."""
+
+import sys
+from types import ModuleType
+
+from dualgrad.gradcheck.check import GradcheckError, gradcheck, gradgradcheck
+
+__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+
+
+class _CallableModule(ModuleType):
+    """Lets `dualgrad.gradcheck` be both this package and its main function."""
+
+    __call__ = staticmethod(gradcheck)
+
+
+sys.modules[__name__].__class__ = _CallableModule

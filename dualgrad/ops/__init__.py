@@ -1,0 +1,3 @@
+"""Forward kernels and composites, a package for each family. Importing it registers them all."""
+
+from dualgrad.ops import creation, indexing, linalg, pointwise, random, reduction, shape

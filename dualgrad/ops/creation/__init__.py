@@ -1,0 +1,3 @@
+"""Operators that make tensors from data or from nothing."""
+
+from dualgrad.ops.creation import data, factories

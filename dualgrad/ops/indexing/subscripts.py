@@ -1,0 +1,175 @@
+"""`tensor[key]` and `tensor[key] = value`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from operator import index as as_integer
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core import dtypes, shapes
+from dualgrad.core.tensor import Tensor, storage_of
+from dualgrad.core.types import Shape
+from dualgrad.ops import promotion
+from dualgrad.ops.creation.data import tensor
+from dualgrad.ops.indexing.gather import checked_index, put_along, put_along_, take_along
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.registry import operator
+from dualgrad.ops.shape.splitting import ALL, check_position, subscript
+
+
+def _normalise(item: Any) -> Any:
+    """One entry of a key as an integer, a slice of integers, None, Ellipsis or a tensor."""
+    if type(item) is int or item is None or item is ...:
+        return item
+    if type(item) is slice:
+        parts = [x if x is None else as_integer(x) for x in (item.start, item.stop, item.step)]
+        if parts[2] == 0:
+            raise ValueError("indexing: a slice's step cannot be zero")
+        return slice(*parts)
+    if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
+        item = tensor(item)
+        item = item.long() if item.is_floating_point() and not item.numel() else item
+    if isinstance(item, Tensor):
+        return item.bool() if item.dtype is dtypes.uint8 else item
+    if hasattr(item, "__index__"):
+        return as_integer(item)
+    raise IndexError(
+        f"indexing: {item!r} is no index; use integers, slices, None, ..., or integer or boolean "
+        "tensors"
+    )
+
+
+def _dims_used(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the key's basic entries take, and its tensors by that view's dimension."""
+    items = [_normalise(item) for item in (key if type(key) is tuple else (key,))]
+    shape = input._data.shape
+    spare = len(shape) - sum(map(_dims_used, items))
+    if spare < 0:
+        raise IndexError(f"indexing: {len(shape) - spare} indices are too many for shape {shape}")
+    basic: list[Any] = []
+    tensors: dict[int, Tensor] = {}
+    dim = dropped = 0
+    for item in items:
+        used = _dims_used(item)
+        if item is ...:
+            used, spare = spare, 0
+            basic += [ALL] * used
+        elif isinstance(item, Tensor):
+            if item.dtype is dtypes.bool_ and item.shape != shape[dim : dim + used]:
+                raise IndexError(
+                    f"indexing: a mask of shape {item._data.shape} does not match shape {shape} "
+                    f"from dim {dim} on"
+                )
+            tensors[len(basic) - dropped] = item if used else item[None]
+            basic += [ALL] * used or [None]
+        else:
+            if type(item) is int:
+                check_position("indexing", item, shape[dim], dim)
+                dropped += 1
+            basic.append(item)
+        dim += used
+    return subscript(input, (*basic, ...)), tensors
+
+
+@dataclass
+class Picked:
+    """Advanced indices as one flat index into a view whose indexed dimensions are adjacent."""
+
+    source: Tensor
+    #: The shape of `source` with the indexed dimensions merged into one, at `dim`.
+    merged: Shape
+    dim: int
+    #: Fit for `take_along` on the merged shape.
+    index: Tensor
+    #: The shape of what is picked.
+    shape: Shape
+
+    @classmethod
+    def of(cls, view: Tensor, tensors: dict[int, Tensor]) -> Picked:
+        indices: dict[int, Tensor] = {}
+        for first, item in tensors.items():
+            parts = item.nonzero().unbind(1) if item.dtype is dtypes.bool_ else (item,)
+            indices.update(enumerate(parts, first))
+        try:
+            grid = shapes.broadcast("indexing", *(x.shape for x in indices.values()))
+        except RuntimeError as error:
+            raise IndexError(*error.args) from None
+        flat = None
+        for dim, item in indices.items():
+            checked = checked_index("indexing", item, view.shape[dim], negative=True)
+            flat = checked if flat is None else flat * view.shape[dim] + checked
+        assert flat is not None
+
+        dim, count = min(indices), len(indices)
+        if max(indices) - dim >= count:  # Indices that stand apart put their dimensions first.
+            view, dim = view.movedim(tuple(indices), tuple(range(count))), 0
+        before, after = view.shape[:dim], view.shape[dim + count :]
+        merged = (*before, math.prod(view.shape[dim : dim + count]), *after)
+        flat = flat.reshape(shapes.resized((1,) * len(merged), dim, math.prod(grid)))
+        return cls(view, merged, dim, flat, (*before, *grid, *after))
+
+    def flat_values(self, values: Tensor) -> Tensor:
+        """Values for the picked elements, fit for `put_along` on the merged shape."""
+        flat = shapes.resized(self.merged, self.dim, self.index.shape[self.dim])
+        return _fitted(values, self.shape).expand(self.shape).reshape(flat)
+
+
+def _fitted(values: Tensor, shape: Shape) -> Tensor:
+    """Drop leading dimensions of size 1, which an assignment allows."""
+    extra = values.ndim - len(shape)
+    if extra > 0 and math.prod(values.shape[:extra]) == 1:
+        values = values.reshape(values.shape[extra:])
+    if shapes.broadcast("assignment", values.shape, shape) != shape:
+        raise RuntimeError(f"assignment: shape {values._data.shape} does not fit into {shape}")
+    return values
+
+
+@operator(names="Tensor.__getitem__")
+def getitem(input: Tensor, key: Any) -> Tensor:
+    """Integers, slices, None and `...` give a view; tensors and lists give a copy."""
+    shape = input._data.shape
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:
+        return subscript(input, (key, ...))
+    if type(key) is slice and shape:
+        return subscript(input, (_normalise(key), ...))
+    view, tensors = _apply_basic(input, key)
+    if not tensors:
+        return view
+    picked = Picked.of(view, tensors)
+    return take_along(picked.source.reshape(picked.merged), picked.index, picked.dim).reshape(
+        picked.shape
+    )
+
+
+@operator(names="Tensor.__setitem__")
+def setitem(input: Tensor, key: Any, value: Any) -> None:
+    """Write into the elements that `tensor[key]` reads. Where an index repeats, the last wins."""
+    if isinstance(value, list | tuple):
+        value = tensor(value, dtype=input.dtype)
+    values = promotion.convert(promotion.as_operand("assignment", value), input.dtype)
+    view, tensors = _apply_basic(input, key)
+    if not tensors:
+        view.copy_(_fitted(values, view._data.shape))
+        return
+    (first, mask), *others = tensors.items()
+    if not others and mask.dtype is dtypes.bool_ and not values.ndim:
+        # This needs no count of the mask, so it can be batched and compiled.
+        mask = mask.reshape(*mask.shape, *(1,) * (view.ndim - first - mask.ndim))
+        view.copy_(where(mask, values, view))
+        return
+    picked = Picked.of(view, tensors)
+    target, values = picked.source.reshape(picked.merged), picked.flat_values(values)
+    if storage_of(target) is storage_of(view):
+        put_along_(target, picked.index, values, picked.dim)
+    else:
+        written = put_along(target, picked.index, values, picked.dim)
+        picked.source.copy_(written.reshape(picked.source.shape))

@@ -1,0 +1,3 @@
+"""Matrix products and factorisations."""
+
+from dualgrad.ops.linalg import products

@@ -1,0 +1,3 @@
+"""Operators that work element by element."""
+
+from dualgrad.ops.pointwise import arithmetic, comparison, elementary, integer

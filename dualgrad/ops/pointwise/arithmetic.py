@@ -1,0 +1,182 @@
+"""Sums, products, quotients and powers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Operand, Scalar
+from dualgrad.ops import promotion
+from dualgrad.ops.families import ANY_NUMBER, INEXACT, REAL, SIGNED, Pointwise
+from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator, primitive
+
+
+@operator(ELEMENTWISE, names="", symbol="add")
+@primitive(ANY_NUMBER)
+def _add(input: Array, other: Array) -> Array:
+    return input + other
+
+
+@operator(ELEMENTWISE, names="", symbol="sub")
+@primitive(SIGNED)
+def _sub(input: Array, other: Array) -> Array:
+    return input - other
+
+
+def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar) -> tuple[Operand, Operand]:
+    if type(alpha) is int and alpha == 1:
+        return input, other
+    input, other = promotion.promote(name, input, other)
+    if promotion.common_dtype([input, alpha]) is not input.dtype and input.dtype.category:
+        raise RuntimeError(f"{name}: alpha={alpha} does not fit operands of {input.dtype}")
+    return input, mul(other, promotion.convert(alpha, other.dtype))
+
+
+@operator(ELEMENTWISE | FOREACH)
+def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
+    """`input + alpha * other`."""
+    return _add(*_scaled("add", input, other, alpha))
+
+
+@operator(ELEMENTWISE | FOREACH, names="sub subtract")
+def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
+    """`input - alpha * other`."""
+    return _sub(*_scaled("sub", input, other, alpha))
+
+
+@operator(ELEMENTWISE | FOREACH, names="mul multiply", symbol="mul")
+@primitive(ANY_NUMBER)
+def mul(input: Array, other: Array) -> Array:
+    """The product of each pair of elements."""
+    return input * other
+
+
+@operator(ELEMENTWISE, symbol="truediv")
+@primitive(INEXACT)
+def true_divide(input: Array, other: Array) -> Array:
+    """The quotient of each pair of elements, as a floating-point number."""
+    return input / other
+
+
+@operator(ELEMENTWISE | FOREACH, names="neg negative", symbol="neg")
+@primitive(SIGNED)
+def neg(input: Array) -> Array:
+    """Each element with its sign changed."""
+    return -input
+
+
+@operator(METHOD, symbol="pos")
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    if not input.dtype.category:
+        raise RuntimeError("positive is not defined for booleans; convert them with .to()")
+    return input
+
+
+@operator(ELEMENTWISE | FOREACH, names="abs absolute", symbol="abs")
+@primitive(SIGNED)
+def abs(input: Array) -> Array:
+    """The magnitude of each element."""
+    return np.abs(input)
+
+
+@operator(ELEMENTWISE)
+@primitive(ANY_NUMBER)
+def sgn(input: Array) -> Array:
+    """Each element divided by its magnitude; zero stays zero."""
+    if input.dtype.kind == "c":
+        return np.sign(input)
+    return np.subtract(input > 0, input < 0, dtype=np.int8).astype(input.dtype)
+
+
+@operator(ELEMENTWISE)
+@primitive(ANY_NUMBER)
+def conj_physical(input: Array) -> Array:
+    """The complex conjugate of each element, as a new tensor."""
+    return np.conjugate(input) if input.dtype.kind == "c" else input.copy("K")
+
+
+@operator(METHOD)
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate. A real tensor is returned as it is."""
+    return conj_physical(input) if input._data.dtype.kind == "c" else input
+
+
+@primitive(SIGNED)
+def _square(input: Array) -> Array:
+    return input * input
+
+
+@operator(ELEMENTWISE)
+def square(input: Tensor) -> Tensor:
+    """Each element times itself."""
+    return _square(input if input.dtype.category else input.long())
+
+
+@primitive(SIGNED)
+def _pow(input: Array, exponent: Array) -> Array:
+    if input.dtype.kind != "i":
+        return np.power(input, exponent)
+    # A negative power of an integer truncates to zero, unless the base is 1 or -1.
+    negative = exponent < 0
+    result: Array = np.power(input, np.where(negative, exponent & 1, exponent))
+    return result * (~negative | (np.abs(input) == 1))
+
+
+@primitive(INEXACT)
+def _power(input: Array, exponent: float) -> Array:
+    """A fixed real exponent, for which NumPy and the compiler have shortcuts."""
+    return input**exponent
+
+
+@operator(ELEMENTWISE | FOREACH, symbol="pow")
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """Each element raised to a power."""
+    if isinstance(input, Tensor) and type(exponent) in (int, float):
+        assert isinstance(exponent, int | float)
+        if input._data.dtype.kind in "fc" or type(exponent) is float:
+            squared = exponent == 2 and input._data.dtype.kind in "fc"
+            return _square(input) if squared else _power(input, exponent)
+        if exponent < 0:
+            raise RuntimeError(
+                f"pow: integers cannot be raised to the negative power {exponent}; "
+                "convert them with .float()"
+            )
+    return _pow(input, exponent)
+
+
+@operator(ELEMENTWISE | FOREACH)
+def reciprocal(input: Tensor) -> Tensor:
+    """One divided by each element."""
+    return true_divide(1, input)
+
+
+def _refuse_zero(name: str, divisor: Array) -> None:
+    if divisor.dtype.kind != "f" and not divisor.all():
+        raise RuntimeError(f"{name}: ZeroDivisionError: an integer was divided by zero")
+
+
+@operator(ELEMENTWISE, symbol="floordiv")
+@primitive(REAL)
+def floor_divide(input: Array, other: Array) -> Array:
+    """The quotient rounded towards minus infinity."""
+    _refuse_zero("floor_divide", other)
+    return input // other
+
+
+@operator(ELEMENTWISE, symbol="mod")
+@primitive(REAL)
+def remainder(input: Array, other: Array) -> Array:
+    """What `floor_divide` leaves over, which has the sign of `other`."""
+    _refuse_zero("remainder", other)
+    return input % other
+
+
+@operator(OUT)
+@primitive(Pointwise("f"))
+def complex(real: Array, imag: Array) -> Array:
+    """Complex numbers from their real and imaginary parts."""
+    shape = np.broadcast_shapes(real.shape, imag.shape)
+    result = np.empty(shape, np.promote_types(real.dtype, np.complex64))
+    result.real, result.imag = real, imag
+    return result

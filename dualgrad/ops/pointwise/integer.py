@@ -1,0 +1,54 @@
+"""Operators on the bits of integers and booleans."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dualgrad.core.types import Array
+from dualgrad.ops.families import BITWISE, Pointwise
+from dualgrad.ops.registry import ELEMENTWISE, operator, primitive
+
+_bitwise = primitive(BITWISE, differentiable=False)
+_shift = primitive(Pointwise("iu"), differentiable=False)
+
+
+@operator(ELEMENTWISE, symbol="and")
+@_bitwise
+def bitwise_and(input: Array, other: Array) -> Array:
+    """The bits that are set in both."""
+    return input & other
+
+
+@operator(ELEMENTWISE, symbol="or")
+@_bitwise
+def bitwise_or(input: Array, other: Array) -> Array:
+    """The bits that are set in either."""
+    return input | other
+
+
+@operator(ELEMENTWISE, symbol="xor")
+@_bitwise
+def bitwise_xor(input: Array, other: Array) -> Array:
+    """The bits that are set in just one."""
+    return input ^ other
+
+
+@operator(ELEMENTWISE, symbol="invert")
+@_bitwise
+def bitwise_not(input: Array) -> Array:
+    """Every bit flipped; for booleans, the negation."""
+    return ~input
+
+
+@operator(ELEMENTWISE, symbol="lshift")
+@_shift
+def bitwise_left_shift(input: Array, other: Array) -> Array:
+    """The bits moved `other` places to the left."""
+    return np.left_shift(input, other)
+
+
+@operator(ELEMENTWISE, symbol="rshift")
+@_shift
+def bitwise_right_shift(input: Array, other: Array) -> Array:
+    """The bits moved `other` places to the right, keeping the sign."""
+    return np.right_shift(input, other)

@@ -1,0 +1,3 @@
+"""Operators that draw random numbers."""
+
+from dualgrad.ops.random import basic

@@ -1,0 +1,3 @@
+"""Operators that combine the elements along dimensions."""
+
+from dualgrad.ops.reduction import extrema, sums

@@ -1,0 +1,123 @@
+"""Copies of a tensor in another dtype or memory order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dualgrad.core import devices, dtypes
+from dualgrad.core.shapes import inverse_order
+from dualgrad.core.tensor import Tensor, physical
+from dualgrad.core.types import Array, Device, DType, MemoryFormat
+from dualgrad.ops.families import Pointwise
+from dualgrad.ops.registry import METHOD, operator, primitive
+
+_EVERY_DTYPE = Pointwise("biufc", half=True)
+CONTIGUOUS = devices.memory_format.contiguous_format
+PRESERVE = devices.memory_format.preserve_format
+
+
+@primitive(_EVERY_DTYPE)
+def _clone(input: Array, order: Any) -> Array:
+    """A copy in NumPy's order "C", or "K" to keep the operand's."""
+    return input.copy(order)
+
+
+@primitive(_EVERY_DTYPE)
+def _cast(input: Array, dtype: DType) -> Array:
+    keeps_imaginary = dtype.is_complex or dtype is dtypes.bool_
+    return (input if keeps_imaginary else input.real).astype(dtype.numpy)
+
+
+@operator(METHOD)
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """A copy that derivatives flow through."""
+    if memory_format is None or memory_format is PRESERVE:
+        # Inside vmap, NumPy's order for an expanded batch would not be the rows' own.
+        return _clone(input, "C" if input._tags and input.is_contiguous() else "K")
+    if memory_format is CONTIGUOUS:
+        return _clone(input, "C")
+    order = memory_format.order(input.ndim)
+    return _clone(input.permute(order), "C").permute(inverse_order(order))
+
+
+@operator(names="Tensor.contiguous")
+def contiguous(input: Tensor, memory_format: MemoryFormat = CONTIGUOUS) -> Tensor:
+    """The tensor itself if its elements lie side by side in the given order, else such a copy."""
+    if memory_format is CONTIGUOUS:
+        return input if physical(input)._data.flags.c_contiguous else _clone(input, "C")
+    dense = input.is_contiguous(memory_format)
+    return input if dense else clone(input, memory_format=memory_format)
+
+
+@operator(names="Tensor.to")
+def to(
+    input: Tensor,
+    *targets: Any,
+    device: Device | None = None,
+    dtype: DType | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Convert to a dtype, a device, or those of another tensor. Copies only when it has to."""
+    flags = []
+    for target in targets:
+        if isinstance(target, dtypes.dtype | type):
+            dtype = dtypes.as_dtype(target)
+        elif isinstance(target, Tensor):
+            dtype = target.dtype
+        elif isinstance(target, bool):
+            flags.append(target)  # non_blocking, then copy
+        else:
+            device = target
+    devices.check_device(device)
+    result = input
+    if dtype is not None and (dtype := dtypes.as_dtype(dtype)).numpy is not input._data.dtype:
+        result = _cast(input, dtype)
+    if memory_format not in (None, PRESERVE):
+        result = contiguous(result, memory_format)
+    return clone(input) if result is input and (copy or any(flags[1:])) else result
+
+
+def _converter(dtype: DType) -> Callable[..., Tensor]:
+    def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+        return to(input, dtype=dtype, memory_format=memory_format)
+
+    convert.__doc__ = f"Convert to `{dtype.name}`."
+    return convert
+
+
+SHORT_NAMES = {
+    "bool": dtypes.bool_,
+    "byte": dtypes.uint8,
+    "char": dtypes.int8,
+    "short": dtypes.int16,
+    "int": dtypes.int32,
+    "long": dtypes.int64,
+    "half": dtypes.float16,
+    "float": dtypes.float32,
+    "double": dtypes.float64,
+    "cfloat": dtypes.complex64,
+    "cdouble": dtypes.complex128,
+}
+for _name, _dtype in SHORT_NAMES.items():
+    operator(names=f"Tensor.{_name}")(_converter(_dtype))
+
+
+@operator(names="Tensor.cpu")
+def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """The tensor on the CPU."""
+    return to(input, device=devices.CPU, memory_format=memory_format)
+
+
+@operator(METHOD)
+def is_complex(input: Tensor) -> bool:
+    """Whether the elements are complex."""
+    return input.dtype.is_complex
+
+
+@operator(METHOD)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the elements are real floating-point numbers."""
+    return input.dtype.is_floating_point

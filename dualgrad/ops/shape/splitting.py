@@ -1,0 +1,103 @@
+"""Views of a part of a tensor."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.shapes import as_ints, wrap_dim
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Shape
+from dualgrad.ops.families import Reindexing, View
+from dualgrad.ops.registry import COPY, METHOD, operator, primitive
+
+#: Integers, slices and None for NumPy, closed by an Ellipsis so that the result is an array.
+Key = tuple[Any, ...]
+ALL = slice(None)
+
+
+@primitive(View(lambda size, key: ((ALL, *key),)))
+def subscript(input: Array, key: Key) -> Array:
+    """Basic indexing, with a key that is known to be in range."""
+    return input[key]
+
+
+@primitive(Reindexing(lambda size, shape, key: ((size, *shape), (ALL, *key))))
+def embed(input: Array, shape: Shape, key: Key) -> Array:
+    """Zeros of the given shape, with `input` at `key`: the adjoint of `subscript`."""
+    result = np.zeros(shape, input.dtype)
+    result[key] = input
+    return result
+
+
+def along(dim: int, index: int | slice) -> Key:
+    """The key that indexes one dimension."""
+    return (*(ALL,) * dim, index, ...)
+
+
+def existing_dim(name: str, input: Tensor, dim: int, error: type[Exception] = RuntimeError) -> int:
+    """Like `wrap_dim`, for operators that make no sense on a 0-d tensor."""
+    if not input._data.ndim:
+        raise error(f"{name}: a 0-d tensor has no dimension to work along; unsqueeze it first")
+    return wrap_dim(name, dim, input._data.ndim)
+
+
+def check_position(name: str, index: int, size: int, dim: int) -> None:
+    """Refuse an index outside a dimension."""
+    if not -size <= index < size:
+        raise IndexError(f"{name}: index {index} is out of range for dim {dim} of size {size}")
+
+
+@operator(METHOD | COPY)
+def select(input: Tensor, dim: int, index: int) -> Tensor:
+    """The slice at one index, without that dimension."""
+    dim = existing_dim("select", input, dim, IndexError)
+    check_position("select", index := int(index), input.shape[dim], dim)
+    return subscript(input, along(dim, index))
+
+
+@operator(METHOD | COPY)
+def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
+    """`length` consecutive slices along a dimension."""
+    dim = existing_dim("narrow", input, dim)
+    size, first = input._data.shape[dim], int(start)
+    if not -size <= first <= size:
+        raise IndexError(f"narrow: start {first} is out of range for dim {dim} of size {size}")
+    first += size if first < 0 else 0
+    if not 0 <= length <= size - first:
+        raise RuntimeError(f"narrow: {length} slices from {first} do not fit in size {size}")
+    return subscript(input, along(dim, slice(first, first + length)))
+
+
+@operator(METHOD | COPY)
+def split(
+    tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
+    dim = existing_dim("split", tensor, dim)
+    total, sizes = tensor._data.shape[dim], as_ints("split", split_size_or_sections)
+    if not isinstance(split_size_or_sections, Sequence) and sizes[0] > 0:
+        sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))
+    if sum(sizes) != total or min(sizes, default=0) < 0:
+        raise RuntimeError(f"split: sizes {sizes} must be non-negative and add up to {total}")
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return tuple([subscript(tensor, along(dim, slice(*pair))) for pair in bounds])
+
+
+@operator(METHOD)
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
+    if chunks <= 0:
+        raise RuntimeError(f"chunk: chunks must be positive, got {chunks}")
+    total = input.shape[existing_dim("chunk", input, dim)]
+    return split(input, -(-total // chunks) if total else [0] * chunks, dim)
+
+
+@operator(METHOD | COPY)
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """All slices along a dimension."""
+    dim = existing_dim("unbind", input, dim, IndexError)
+    return tuple([subscript(input, along(dim, i)) for i in range(input.shape[dim])])

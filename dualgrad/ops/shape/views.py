@@ -1,0 +1,256 @@
+"""Views that keep every element: reshaping, permuting and broadcasting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
+from dualgrad.core.tensor import Tensor, physical
+from dualgrad.core.types import Array, Dims, Shape
+from dualgrad.ops.families import View
+from dualgrad.ops.registry import COPY, METHOD, attribute, operator, primitive
+
+
+@operator(METHOD | COPY)
+@primitive(View(), differentiable=False)
+def detach(input: Array) -> Array:
+    """The same memory with no history: a constant to every kind of derivative."""
+    return input
+
+
+@primitive(View(lambda size, shape: ((size, *shape),), inverse=np.reshape))
+def _reshape(input: Array, shape: Shape) -> Array:
+    return input.reshape(shape)
+
+
+@primitive(View(lambda size, order: ((0, *[dim + 1 for dim in order]),)))
+def _permute(input: Array, order: tuple[int, ...]) -> Array:
+    return input.transpose(order)
+
+
+@primitive(View(lambda size, shape: ((size, *shape),)))
+def _expand(input: Array, shape: Shape) -> Array:
+    """Repeat along the dimensions of size 1. The number of dimensions stays."""
+    steps = zip(input.shape, input.strides, strict=True)
+    strides = [0 if size == 1 else stride for size, stride in steps]
+    if input.flags.c_contiguous and input.size:  # Five times faster than `as_strided`.
+        return np.ndarray(shape, input.dtype, input, 0, strides)
+    return np.lib.stride_tricks.as_strided(input, shape, strides)
+
+
+def _pairs_of(numbers: Array, shape: Shape = ()) -> Array:
+    return numbers[..., None].view(numbers.real.dtype)
+
+
+@primitive(View())
+def _view_as_real(input: Array) -> Array:
+    return _pairs_of(input)
+
+
+@primitive(View(inverse=_pairs_of))
+def _view_as_complex(input: Array) -> Array:
+    pairs = input if input.strides[-1] == input.itemsize else input.copy()
+    return pairs.view(np.promote_types(input.dtype, np.complex64))[..., 0]
+
+
+def _resolve(name: str, input: Tensor, sizes: Any) -> Shape:
+    """Fill in a size of -1."""
+    shape, count = as_ints(name, sizes), math.prod(input._data.shape)
+    known = -math.prod(shape)
+    if shape.count(-1) == 1 and known > 0:
+        shape = tuple([count // known if size == -1 else size for size in shape])
+    if math.prod(shape) != count or (shape and min(shape) < 0):
+        raise RuntimeError(
+            f"{name}: cannot arrange the {count} elements of shape {input._data.shape} as "
+            f"{as_ints(name, sizes)}; the sizes must multiply to {count}, and one may be -1"
+        )
+    return shape
+
+
+def _can_view(input: Tensor, shape: Shape) -> bool:
+    array = physical(input)._data
+    if array.flags.c_contiguous:
+        return True
+    try:
+        array.reshape((*array.shape[: array.ndim - input.ndim], *shape), copy=False)
+    except ValueError:
+        return False
+    return True
+
+
+@operator(METHOD)
+def reshape(input: Tensor, *sizes: Dims, shape: Dims | None = None) -> Tensor:
+    """The same elements in another shape: a view if the strides allow it, else a copy."""
+    shape = _resolve("reshape", input, sizes if shape is None else shape)
+    return _reshape(input if _can_view(input, shape) else input.contiguous(), shape)
+
+
+@operator(COPY, names="Tensor.view")
+def view(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
+    """The same memory in another shape."""
+    shape = _resolve("view", input, sizes if size is None else size)
+    if not _can_view(input, shape):
+        raise RuntimeError(
+            f"view: shape {input._data.shape} with strides {input.stride()} cannot be viewed as "
+            f"{shape}; use reshape(), which copies when it has to"
+        )
+    return _reshape(input, shape)
+
+
+@operator(METHOD)
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge a range of dimensions into one."""
+    shape = input._data.shape
+    start, end = (wrap_dim("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    if start > end:
+        raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
+    if start == end and shape:
+        return input
+    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+
+
+@operator(METHOD | COPY)
+def squeeze(input: Tensor, dim: Dims | None = None, *more: int) -> Tensor:
+    """Drop the dimensions of size 1: all of them, or those among the given ones."""
+    shape = input._data.shape
+    given = None if dim is None else (*as_ints("squeeze", dim), *more)
+    dims = () if given == () else wrap_dims("squeeze", given, len(shape))
+    return _reshape(input, tuple([n for d, n in enumerate(shape) if n != 1 or d not in dims]))
+
+
+@operator(METHOD | COPY)
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """Insert a dimension of size 1."""
+    shape = input._data.shape
+    dim = wrap_dim("unsqueeze", dim, len(shape) + 1)
+    return _reshape(input, (*shape[:dim], 1, *shape[dim:]))
+
+
+@operator(METHOD | COPY)
+def permute(input: Tensor, *order: Dims, dims: Dims | None = None) -> Tensor:
+    """Reorder the dimensions."""
+    given = as_ints("permute", order if dims is None else dims)
+    wrapped = tuple([wrap_dim("permute", dim, input.ndim) for dim in given])
+    if sorted(wrapped) != list(range(input.ndim)):
+        raise RuntimeError(f"permute: {given} must name each of the {input.ndim} dimensions once")
+    return _permute(input, wrapped)
+
+
+@operator(METHOD | COPY)
+def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Swap two dimensions."""
+    order = list(range(input.ndim))
+    a, b = wrap_dim("transpose", dim0, len(order)), wrap_dim("transpose", dim1, len(order))
+    if order:
+        order[a], order[b] = b, a
+    return _permute(input, tuple(order))
+
+
+@operator(METHOD, names="movedim moveaxis")
+def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
+    """Move dimensions to new places, and keep the others in order."""
+    sources, places = (
+        [wrap_dim("movedim", dim, input.ndim) for dim in as_ints("movedim", dims)]
+        for dims in (source, destination)
+    )
+    if not len(sources) == len(set(sources)) == len(places) == len(set(places)):
+        raise RuntimeError(
+            f"movedim: source {source} and destination {destination} must list the same number "
+            "of dimensions, each once"
+        )
+    order = [dim for dim in range(input.ndim) if dim not in sources]
+    for place, dim in sorted(zip(places, sources, strict=True)):
+        order.insert(place, dim)
+    return _permute(input, tuple(order[: input.ndim]))
+
+
+@operator(METHOD | COPY)
+def t(input: Tensor) -> Tensor:
+    """The transpose of a matrix; vectors and scalars stay as they are."""
+    if input.ndim > 2:
+        raise RuntimeError(f"t: expected at most 2 dimensions, got {input.ndim}; use mT or permute")
+    return reversed_dims(input)
+
+
+@attribute("T")
+def reversed_dims(input: Tensor) -> Tensor:
+    """The dimensions in reverse order."""
+    return _permute(input, tuple(range(input._data.ndim - 1, -1, -1)))
+
+
+@attribute("mT")
+def matrix_transpose(input: Tensor) -> Tensor:
+    """The transpose of each matrix in the last two dimensions."""
+    ndim = input._data.ndim
+    if ndim == 1:
+        raise RuntimeError("mT: a vector has no matrix transpose; unsqueeze it first")
+    return _permute(input, (*range(ndim - 2), ndim - 1, ndim - 2) if ndim else ())
+
+
+@attribute("mH")
+@operator(METHOD)
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix in the last two dimensions."""
+    return matrix_transpose(input).conj()
+
+
+@operator(COPY, names="Tensor.expand")
+def expand(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
+    """Repeat along new leading dimensions and those of size 1, without copying. -1 keeps a size."""
+    wanted, old = as_ints("expand", sizes if size is None else size), input._data.shape
+    extra = len(wanted) - len(old)
+    padded = (1,) * extra + old
+    shape = tuple([padded[d] if n == -1 and d >= extra else n for d, n in enumerate(wanted)])
+    if extra < 0 or any(n < 0 or have not in (1, n) for have, n in zip(padded, shape, strict=True)):
+        raise RuntimeError(
+            f"expand: shape {old} cannot be expanded to {wanted}; only sizes of 1 can grow, "
+            "and new dimensions go in front"
+        )
+    return _expand(_reshape(input, padded) if extra else input, shape)
+
+
+@operator(COPY)
+def view_as_real(input: Tensor) -> Tensor:
+    """Complex numbers as pairs of real and imaginary parts, along a new last dimension."""
+    if not input.dtype.is_complex:
+        raise RuntimeError(f"view_as_real: expected a complex tensor, got {input.dtype}")
+    return _view_as_real(input)
+
+
+@operator(COPY)
+def view_as_complex(input: Tensor) -> Tensor:
+    """Pairs along the last dimension as complex numbers."""
+    if input.dtype not in (dtypes.float32, dtypes.float64) or input.shape[-1:] != (2,):
+        raise RuntimeError(
+            "view_as_complex: expected float32 or float64 with a last dimension of 2, "
+            f"got {input.dtype} of shape {input._data.shape}"
+        )
+    if input.stride(-1) != 1 and input.numel():
+        raise RuntimeError("view_as_complex: the pairs must lie side by side; call contiguous()")
+    return _view_as_complex(input)
+
+
+@attribute("real", lambda input, value: input.real.copy_(value))
+@operator()
+def real(input: Tensor) -> Tensor:
+    """The real part, as a view."""
+    return _view_as_real(input)[..., 0] if input.dtype.is_complex else input
+
+
+@attribute("imag", lambda input, value: input.imag.copy_(value))
+@operator()
+def imag(input: Tensor) -> Tensor:
+    """The imaginary part of a complex tensor, as a view."""
+    if not input.dtype.is_complex:
+        raise RuntimeError(f"imag: expected a complex tensor, got {input.dtype}")
+    return _view_as_real(input)[..., 1]
+
+
+@operator(METHOD)
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return math.prod(input._data.shape)

@@ -1,0 +1,149 @@
+"""The one door through which a tensor's values change. See Note [Views and writes]."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core import shapes
+from dualgrad.core.aliasing import Chain, adopt_history, base_and_chain, refresh, replay
+from dualgrad.core.modes import Ground, Mode, current_mode
+from dualgrad.core.node import Leaf
+from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
+from dualgrad.core.tensor import Tensor, physical, storage_of
+from dualgrad.core.types import Array, Operand
+from dualgrad.ops import promotion
+from dualgrad.ops.families import View, all_batched, batch_size
+from dualgrad.ops.registry import operator, primitive
+
+
+def put_through(array: Array, values: Any, chain: Chain) -> None:
+    """Write into the view that `chain` takes of an array."""
+    if not chain:
+        array[...] = values
+        return
+    step, params = chain[0]
+    view = step.kernel(array, *params)
+    put_through(view, values, chain[1:])
+    inverse = step.family.inverse if isinstance(step.family, View) else None
+    if inverse and not np.may_share_memory(view, array):
+        array[...] = inverse(view, array.shape)
+
+
+def _batched_chain(chain: Chain, size: int) -> Chain:
+    steps = []
+    for step, params in chain:
+        assert isinstance(step.family, View)
+        steps.append((step, step.family.shift(size, *params)))
+    return tuple(steps)
+
+
+class _Scattering(Family):
+    def batch(
+        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
+    ) -> Any:
+        chain = _batched_chain(params[0], batch_size(operands, batched))
+        return view_scatter(*all_batched(operands, batched), chain)
+
+
+@primitive(_Scattering())
+def view_scatter(base: Array, values: Array, chain: Chain) -> Array:
+    """A copy of `base` in which the view that `chain` takes holds `values`."""
+    result = base.copy()
+    put_through(result, values, chain)
+    return result
+
+
+class _Assigning(Family):
+    has_effect = True
+
+    def batch(
+        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
+    ) -> Any:
+        if not batched[0]:
+            raise RuntimeError(
+                "vmap: a batched value cannot be written into a tensor that is not batched; "
+                "make the target from a batched tensor, as with x.new_zeros(), or build a new one"
+            )
+        whole, values = operands
+        copy_(replay(whole, _batched_chain(params[0], whole.shape[0])), values)
+        return whole
+
+
+@primitive(_Assigning())
+def _assign(base: Array, values: Array, chain: Chain) -> Array:
+    """`view_scatter` without the copy. It has the same derivative."""
+    put_through(base, values, chain)
+    return base
+
+
+ASSIGN = PRIMITIVES["assign"]
+
+
+def is_untracked(target: Tensor, sources: Sequence[Tensor]) -> bool:
+    """Whether a write concerns neither the tape nor a transform, so that NumPy can just do it."""
+    mode = current_mode()
+    base = target if target._view is None else target._view[0]
+    for tensor in (base, *map(refresh, sources)):
+        if tensor._tags is not None or (mode.grad and tensor._node is not None):
+            return False
+    return mode.eager
+
+
+def check_writable(target: Tensor) -> None:
+    """Refuse memory that a write would damage."""
+    array = physical(target)._data
+    if not array.flags.writeable:
+        raise RuntimeError("in-place operator: this tensor's memory is read-only; clone() it first")
+    if 0 in array.strides and array.size:
+        steps = zip(array.shape, array.strides, strict=True)
+        if any(size > 1 and not stride for size, stride in steps):
+            raise RuntimeError(
+                "in-place operator: several elements of this tensor share one memory location, "
+                "as after expand(); clone() it first"
+            )
+
+
+@operator(names="Tensor.copy_")
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Overwrite this tensor with `src`, which is broadcast and converted to fit."""
+    values = promotion.convert(promotion.as_operand("copy_", src), input.dtype)
+    shape = input._data.shape
+    if values._data.shape != shape and shapes.broadcast("copy_", values.shape, shape) != shape:
+        raise RuntimeError(
+            f"copy_: values of shape {values._data.shape} do not fit into shape {shape}"
+        )
+    check_writable(input)
+    if is_untracked(input, (values,)):
+        input._data[...] = values._data
+    else:
+        mode = current_mode()
+        base, chain = base_and_chain(input)
+        histories = (base._node, *(base._tags or {}).values())
+        if mode.grad and any(isinstance(history, Leaf) for history in histories):
+            raise RuntimeError(
+                f"in-place operator: this is {'a view of ' if chain else ''}a leaf that requires "
+                "grad, whose old value its gradient refers to; write under no_grad(), or to a clone"
+            )
+        if values._data.shape != shape:
+            values = values.expand(shape)
+        _rebind(base, _assign(base, values, chain), mode)
+    storage_of(input).written()
+    return input
+
+
+def _rebind(base: Tensor, result: Tensor, mode: Mode) -> None:
+    """Give the base its new history in every level that saw the write, and keep it in the rest."""
+    tags = dict(base._tags or ())
+    while not isinstance(level := mode.interpreter, Ground):
+        if (mode.grad or not level.records) and level in (result._tags or ()):
+            tags[level] = (result._tags or {})[level]
+        mode = mode.below
+    result._tags = tags or None
+    if not mode.grad or result._node is None:
+        result._node = base._node
+    if result._tags is not None or result._node is not base._node:
+        adopt_history(base, result)
+        storage_of(base).epoch += 1
