@@ -3,3 +3,4 @@
 from dualgrad.functional.activations import *
 from dualgrad.functional.dense import *
 from dualgrad.functional.losses import *
+from dualgrad.functional.spatial import *

@@ -1,3 +1,14 @@
 """Forward kernels and composites, a package for each family. Importing it registers them all."""
 
-from dualgrad.ops import creation, indexing, linalg, pointwise, random, reduction, shape
+from dualgrad.ops import (
+    checks,
+    creation,
+    fft,
+    indexing,
+    linalg,
+    pointwise,
+    random,
+    reduction,
+    shape,
+    special,
+)

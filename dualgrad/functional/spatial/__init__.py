@@ -1,0 +1,1 @@
+"""Functions on signals, images and volumes."""
