@@ -6,6 +6,7 @@ import builtins as _builtins
 import collections.abc as _collections_abc
 import dualgrad.autograd.forward_ad as _dualgrad_autograd_forward_ad
 import dualgrad.core.generator as _dualgrad_core_generator
+import dualgrad.core.shapes as _dualgrad_core_shapes
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
@@ -74,8 +75,14 @@ def argmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ...,
     """The index of the first largest element along a dimension, or in the flat order."""
 def argmin(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The index of the first smallest element along a dimension, or in the flat order."""
+def as_strided(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+def as_strided_copy(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
 def as_tensor(data: _typing.Any, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `tensor`, but keeps the memory and history of a tensor or an array where it can."""
+def bernoulli(input: _dualgrad_core_tensor.Tensor, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
 def bitwise_and(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The bits that are set in both."""
 def bitwise_and_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -100,12 +107,24 @@ def bitwise_xor(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types
     """The bits that are set in just one."""
 def bitwise_xor_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The bits that are set in just one."""
+def block_diag(*tensors: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The matrix with the given matrices, rows or numbers along its diagonal."""
+def broadcast_shapes(*sizes: _dualgrad_core_types.Dims) -> _dualgrad_core_shapes.Size:
+    """The shape that all of the given ones broadcast to."""
+def broadcast_tensors(*tensors: _dualgrad_core_tensor.Tensor) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Views of the tensors in the shape that they all broadcast to."""
+def broadcast_to(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
+    """A view that repeats the tensor to fill a shape, as `expand` does."""
+def cartesian_prod(*tensors: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """A row for each way to pick one element from each vector."""
 def cat(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, axis: _builtins.int | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
 def chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
 def clone(input: _dualgrad_core_tensor.Tensor, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy that derivatives flow through."""
+def combinations(input: _dualgrad_core_tensor.Tensor, r: _builtins.int = ..., with_replacement: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """A row for each way to choose `r` of a vector's elements, in their order."""
 def complex(real: _dualgrad_core_types.Operand, imag: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Complex numbers from their real and imaginary parts."""
 def concat(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, axis: _builtins.int | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -128,6 +147,16 @@ def detach_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor
     """Drop this tensor's history."""
 def detach_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The same memory with no history: a constant to every kind of derivative."""
+def diag(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
+def diag_embed(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Square matrices of zeros, with the last dimension's elements on a diagonal."""
+def diagflat(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """The matrix with all of a tensor's elements on a diagonal."""
+def diagonal(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
+def diagonal_copy(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
 def empty(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor whose values are yet to be written."""
 def empty_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
@@ -200,6 +229,8 @@ def less_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.
     """Where `input <= other`."""
 def less_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input <= other`."""
+def linspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, steps: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
 def log(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The natural logarithm of each element."""
 def log1p(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -210,6 +241,8 @@ def log_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The natural logarithm of each element."""
 def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
+def logspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, steps: _builtins.int, base: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
 def lt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
 def lt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -220,6 +253,8 @@ def maximum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Ope
     """The larger of each pair of elements; NaN if either is NaN."""
 def mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The average along dimensions, or of all elements."""
+def meshgrid(*tensors: _dualgrad_core_tensor.Tensor, indexing: _builtins.str | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Views that hold each vector's coordinate in the grid they span."xy" swaps the first two."""
 def minimum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The smaller of each pair of elements; NaN if either is NaN."""
 def moveaxis(input: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
@@ -274,12 +309,18 @@ def pow_(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Ope
     """Each element raised to a power."""
 def rand(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Numbers drawn uniformly from [0, 1)."""
+def rand_like(input: _dualgrad_core_tensor.Tensor, *, generator: _dualgrad_core_generator.Generator | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`rand` with the shape and dtype of a tensor."""
 def randint(low: _builtins.int = ..., high: _builtins.int | _dualgrad_core_types.Dims | None = ..., size: _dualgrad_core_types.Dims | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Integers drawn uniformly from `low` up to, but without, `high`. `low` may be left out."""
 def randn(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Numbers drawn from the normal distribution with mean 0 and variance 1."""
+def randn_like(input: _dualgrad_core_tensor.Tensor, *, generator: _dualgrad_core_generator.Generator | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`randn` with the shape and dtype of a tensor."""
 def randperm(n: _builtins.int, *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """The integers from 0 to `n - 1` in random order."""
+def ravel(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The elements as a contiguous vector."""
 def real(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The real part, as a view."""
 def reciprocal(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -294,8 +335,12 @@ def remainder(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """What `floor_divide` leaves over, which has the sign of `other`."""
 def remainder_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """What `floor_divide` leaves over, which has the sign of `other`."""
+def repeat_interleave(input: _dualgrad_core_tensor.Tensor, repeats: _dualgrad_core_tensor.Tensor | _builtins.int | None = ..., dim: _builtins.int | None = ..., *, output_size: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Repeat each slice along `dim`, or each element, in place: `[a, b]` becomes `[a, a, b, b]`."""
 def reshape(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims, shape: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
+def result_type(tensor: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_types.DType:
+    """The dtype that arithmetic on two tensors or numbers gives."""
 def roll(input: _dualgrad_core_tensor.Tensor, shifts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Shift elements along dimensions, wrapping around. Without `dims`, shift the flat order."""
 def select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -344,6 +389,10 @@ def subtract_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """`input - alpha * other`."""
 def sum(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The sum along dimensions, or of all elements. Integers and booleans add up in `int64`."""
+def swapaxes(input: _dualgrad_core_tensor.Tensor, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Swap two dimensions, under NumPy's name."""
+def swapdims(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Swap two dimensions."""
 def t(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The transpose of a matrix; vectors and scalars stay as they are."""
 def t_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -354,10 +403,20 @@ def tanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic tangent of each element."""
 def tensor(data: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ..., requires_grad: _builtins.bool = ..., pin_memory: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """A new tensor with a copy of the data, and no history."""
+def tile(input: _dualgrad_core_tensor.Tensor, *counts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `repeat`, but missing counts in front are 1."""
 def transpose(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Swap two dimensions."""
 def transpose_copy(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Swap two dimensions."""
+def tril(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each matrix with zeros above the given diagonal."""
+def tril_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each matrix with zeros above the given diagonal."""
+def triu(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each matrix with zeros below the given diagonal."""
+def triu_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each matrix with zeros below the given diagonal."""
 def true_divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The quotient of each pair of elements, as a floating-point number."""
 def true_divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -366,6 +425,10 @@ def unbind(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ...) -> _bu
     """All slices along a dimension."""
 def unbind_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., *, out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """All slices along a dimension."""
+def unflatten(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, sizes: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
+    """Split one dimension into several. One size may be -1."""
+def unfold_copy(input: _dualgrad_core_tensor.Tensor, dimension: _builtins.int, size: _builtins.int, step: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
 def unsqueeze(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Insert a dimension of size 1."""
 def unsqueeze_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

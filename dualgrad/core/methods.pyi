@@ -88,8 +88,14 @@ class TensorMethods:
         """The index of the first largest element along a dimension, or in the flat order."""
     def argmin(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The index of the first smallest element along a dimension, or in the flat order."""
+    def as_strided(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
     def backward(self, gradient: _dualgrad_core_tensor.Tensor | None = ..., retain_graph: _builtins.bool | None = ..., create_graph: _builtins.bool = ..., inputs: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor] | None = ...) -> None:
         """Add this tensor's gradient to the `grad` of every leaf, or of `inputs` alone."""
+    def bernoulli(self, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
+    def bernoulli_(self, p: _dualgrad_core_tensor.Tensor | _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with ones with probability `p`, and zeros otherwise."""
     def bitwise_and(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The bits that are set in both."""
     def bitwise_and_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -116,6 +122,8 @@ class TensorMethods:
         """The bits that are set in just one."""
     def bool(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `bool`."""
+    def broadcast_to(self, size: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
+        """A view that repeats the tensor to fill a shape, as `expand` does."""
     def byte(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `uint8`."""
     def cdouble(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -153,6 +161,14 @@ class TensorMethods:
         """The same memory with no history: a constant to every kind of derivative."""
     def detach_(self) -> _dualgrad_core_tensor.Tensor:
         """Drop this tensor's history."""
+    def diag(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
+    def diag_embed(self, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Square matrices of zeros, with the last dimension's elements on a diagonal."""
+    def diagflat(self, offset: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """The matrix with all of a tensor's elements on a diagonal."""
+    def diagonal(self, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
     def double(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float64`."""
     def eq(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -165,6 +181,8 @@ class TensorMethods:
         """e raised to each element."""
     def expand(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Repeat along new leading dimensions and those of size 1, without copying. -1 keeps a size."""
+    def expand_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A view that repeats the tensor to fill the shape of another."""
     def fill_(self, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Set every element to one value."""
     def flatten(self, start_dim: _builtins.int = ..., end_dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -316,6 +334,8 @@ class TensorMethods:
         """Each element raised to a power."""
     def pow_(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Each element raised to a power."""
+    def ravel(self) -> _dualgrad_core_tensor.Tensor:
+        """The elements as a contiguous vector."""
     @_builtins.property
     def real(self) -> _dualgrad_core_tensor.Tensor:
         """The real part, as a view."""
@@ -337,6 +357,10 @@ class TensorMethods:
         """What `floor_divide` leaves over, which has the sign of `other`."""
     def remainder_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """What `floor_divide` leaves over, which has the sign of `other`."""
+    def repeat(self, *counts: _dualgrad_core_types.Dims, repeats: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Copies of the whole tensor side by side: a count for each dimension, new ones in front."""
+    def repeat_interleave(self, repeats: _dualgrad_core_tensor.Tensor | _builtins.int | None = ..., dim: _builtins.int | None = ..., *, output_size: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Repeat each slice along `dim`, or each element, in place: `[a, b]` becomes `[a, a, b, b]`."""
     @_builtins.property
     def requires_grad(self) -> _builtins.bool:
         """Whether a gradient can flow to this tensor."""
@@ -346,6 +370,8 @@ class TensorMethods:
         """Say whether `backward` should compute this leaf's gradient."""
     def reshape(self, *sizes: _dualgrad_core_types.Dims, shape: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The same elements in another shape: a view if the strides allow it, else a copy."""
+    def reshape_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The same elements in the shape of another tensor."""
     def retain_grad(self) -> None:
         """Have `backward` fill in `grad` although this tensor is no leaf."""
     @_builtins.property
@@ -395,28 +421,50 @@ class TensorMethods:
         """The sum along dimensions, or of all elements. Integers and booleans add up in `int64`."""
     def sum_to_size(self, *size: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
         """Undo a broadcast: sum over the dimensions along which `size` would be repeated."""
+    def swapaxes(self, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Swap two dimensions, under NumPy's name."""
+    def swapdims(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Swap two dimensions."""
     def t(self) -> _dualgrad_core_tensor.Tensor:
         """The transpose of a matrix; vectors and scalars stay as they are."""
     def tanh(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic tangent of each element."""
     def tanh_(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic tangent of each element."""
+    def tile(self, *counts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `repeat`, but missing counts in front are 1."""
     def to(self, *targets: _typing.Any, device: _dualgrad_core_types.Device | None = ..., dtype: _dualgrad_core_types.DType | None = ..., non_blocking: _builtins.bool = ..., copy: _builtins.bool = ..., memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to a dtype, a device, or those of another tensor. Copies only when it has to."""
     def transpose(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions."""
+    def tril(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each matrix with zeros above the given diagonal."""
+    def tril_(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each matrix with zeros above the given diagonal."""
+    def triu(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each matrix with zeros below the given diagonal."""
+    def triu_(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each matrix with zeros below the given diagonal."""
     def true_divide(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The quotient of each pair of elements, as a floating-point number."""
     def true_divide_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The quotient of each pair of elements, as a floating-point number."""
+    def type_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Convert to the dtype of another tensor."""
     def unbind(self, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """All slices along a dimension."""
+    def unflatten(self, dim: _builtins.int, sizes: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
+        """Split one dimension into several. One size may be -1."""
+    def unfold(self, dimension: _builtins.int, size: _builtins.int, step: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
     def uniform_(self, a: _builtins.float = ..., b: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Fill with numbers drawn uniformly from [a, b)."""
     def unsqueeze(self, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Insert a dimension of size 1."""
     def view(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The same memory in another shape."""
+    def view_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The same memory in the shape of another tensor."""
     def where(self, condition: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
     def zero_(self) -> _dualgrad_core_tensor.Tensor:

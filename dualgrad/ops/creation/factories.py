@@ -13,6 +13,7 @@ from dualgrad.core.shapes import as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Device, Dims, DType, Layout, MemoryFormat, Operand, Shape
 from dualgrad.ops import promotion
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.families import FACTORY
 from dualgrad.ops.registry import OUT, operator, primitive
 
@@ -37,7 +38,7 @@ def make(name: str, build: Callable[[DType], Tensor], default: DType, options: O
     devices.check_device(options.get("device"))
     result = build(dtypes.as_dtype(options.get("dtype") or default))
     result = result.to(memory_format=options.get("memory_format"))
-    return result.requires_grad_(options.get("requires_grad", False))
+    return result.requires_grad_() if options.get("requires_grad") else result
 
 
 @primitive(FACTORY)
@@ -53,6 +54,7 @@ def _filled(name: str, shape: Shape, value: Operand, default: DType, options: Op
     value = promotion.as_operand(name, value)
 
     def build(dtype: DType) -> Tensor:
+        check_fits(name, shape, dtype)
         if isinstance(value, Tensor):
             return value.detach().to(dtype).expand(shape).clone()
         if isinstance(value, complex) and not dtype.is_complex:
@@ -160,3 +162,43 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     rows, columns = as_shape("eye", (n, n if m is None else m))
     diagonal = iota(rows)[:, None] == iota(columns)
     return make("eye", diagonal.to, dtypes.get_default_dtype(), options)
+
+
+def _spaced(name: str, start: Operand, end: Operand, steps: int, options: Options) -> Tensor:
+    """Evenly spaced values in double precision."""
+    first, last = (promotion.as_operand(name, x) for x in (start, end))
+    if any(isinstance(x, Tensor) and x.ndim for x in (first, last)):
+        raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
+    (steps,), wanted = as_shape(name, steps), options.get("dtype")
+    wide = dtypes.complex128 if promotion.common_dtype([first, last]).is_complex else dtypes.float64
+    if wanted and wide.is_complex and not dtypes.as_dtype(wanted).is_complex:
+        raise RuntimeError(f"{name}: complex ends do not fit {wanted}; pass a complex dtype")
+    check_fits(name, (steps,), wide)
+    if wanted and not dtypes.as_dtype(wanted).is_inexact and name == "linspace":
+        first, last = (promotion.convert(x, dtypes.int64) for x in (first, last))
+    first, last = (promotion.convert(x, wide) for x in (first, last))
+    # Each half counts from its own end, so both ends are exact. Halving first cannot overflow.
+    intervals, index = max(steps - 1, 1), iota(steps).double()
+    half_step = (last / 2 - first / 2) / intervals
+    rising, falling = first + half_step * (2 * index), last - half_step * (2 * (intervals - index))
+    return rising.where(index < intervals / 2, falling)
+
+
+def _default_for(values: Tensor) -> DType:
+    return dtypes.scalar_dtype(1j if values.is_complex() else 1.0)
+
+
+@operator(OUT)
+def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    values = _spaced("linspace", start, end, steps, options)
+    return make("linspace", values.to, _default_for(values), options)
+
+
+@operator(OUT)
+def logspace(
+    start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
+    values = base ** _spaced("logspace", start, end, steps, options)
+    return make("logspace", values.to, _default_for(values), options)

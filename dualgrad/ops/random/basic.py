@@ -13,9 +13,11 @@ from dualgrad.core.generator import Generator, default_generator
 from dualgrad.core.shapes import as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType, Shape
+from dualgrad.ops import promotion
+from dualgrad.ops.checks import require
 from dualgrad.ops.creation.factories import Options, make
 from dualgrad.ops.families import RANDOM
-from dualgrad.ops.registry import OUT, operator, primitive
+from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.views import view_as_complex
 
 
@@ -128,3 +130,59 @@ def normal_(
     if std < 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
     return input.copy_(randn(input.shape, dtype=input.dtype, generator=generator) * std + mean)
+
+
+def _like(input: Tensor, options: Options) -> Options:
+    return {**options, "dtype": options.get("dtype") or input.dtype}
+
+
+@operator()
+def rand_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`rand` with the shape and dtype of a tensor."""
+    return _floats(_rand, input._data.shape, generator, _like(input, options))
+
+
+@operator()
+def randn_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """`randn` with the shape and dtype of a tensor."""
+    return _floats(_randn, input._data.shape, generator, _like(input, options))
+
+
+def with_zero_slope(draw: Tensor, *parameters: Tensor) -> Tensor:
+    """A discrete draw as a step function of its parameters, so that it stays on their tape."""
+    for parameter in parameters:
+        if parameter.requires_grad:
+            draw = draw.where(promotion.convert(True, dtypes.bool_), parameter.to(draw.dtype))
+    return draw
+
+
+@operator(METHOD | OUT)
+def bernoulli(
+    input: Tensor, p: Tensor | float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
+    chance = input if p is None else p
+    if isinstance(chance, Tensor):
+        if not chance.is_floating_point():
+            raise NotImplementedError(
+                f"bernoulli: probabilities must be floats, got {chance.dtype}"
+            )
+        chance = chance.expand(input.shape)
+        require((chance >= 0) & (chance <= 1), RuntimeError, "bernoulli: p must lie in [0, 1]")
+    elif not 0 <= chance <= 1:
+        raise RuntimeError(f"bernoulli: p must lie in [0, 1], got {chance}")
+    # Single precision would round a small probability up to 6e-8.
+    hits = rand(input._data.shape, dtype=dtypes.float64, generator=generator) < chance
+    return with_zero_slope(hits.to(input.dtype), input)
+
+
+@operator(names="Tensor.bernoulli_")
+def bernoulli_(
+    input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with ones with probability `p`, and zeros otherwise."""
+    return input.copy_(bernoulli(input, p, generator=generator))

@@ -8,7 +8,8 @@ from typing import Any
 from dualgrad.core import devices, dtypes
 from dualgrad.core.shapes import inverse_order
 from dualgrad.core.tensor import Tensor, physical
-from dualgrad.core.types import Array, Device, DType, MemoryFormat
+from dualgrad.core.types import Array, Device, DType, MemoryFormat, Operand
+from dualgrad.ops import promotion
 from dualgrad.ops.families import Pointwise
 from dualgrad.ops.registry import METHOD, operator, primitive
 
@@ -121,3 +122,15 @@ def is_complex(input: Tensor) -> bool:
 def is_floating_point(input: Tensor) -> bool:
     """Whether the elements are real floating-point numbers."""
     return input.dtype.is_floating_point
+
+
+@operator(names="Tensor.type_as")
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """Convert to the dtype of another tensor."""
+    return to(input, other.dtype)
+
+
+@operator()
+def result_type(tensor: Operand, other: Operand) -> DType:
+    """The dtype that arithmetic on two tensors or numbers gives."""
+    return promotion.common_dtype([promotion.as_operand("result_type", x) for x in (tensor, other)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,14 @@ def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
     if not tensors:
         error = ValueError if name == "cat" else RuntimeError
         raise error(f"{name}: expected at least one tensor, got none")
+
+
+def unpacked(name: str, tensors: Sequence[Any]) -> Sequence[Tensor]:
+    """Read tensors given as `f(a, b)` or as `f([a, b])`."""
+    given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
+    if given:
+        _check_sequence(name, given)
+    return given
 
 
 @operator(OUT, names="cat concat concatenate")

@@ -57,15 +57,15 @@ def _view_as_complex(input: Array) -> Array:
     return pairs.view(np.promote_types(input.dtype, np.complex64))[..., 0]
 
 
-def _resolve(name: str, input: Tensor, sizes: Any) -> Shape:
+def _resolve(name: str, old: Shape, sizes: Any) -> Shape:
     """Fill in a size of -1."""
-    shape, count = as_ints(name, sizes), math.prod(input._data.shape)
+    shape, count = as_ints(name, sizes), math.prod(old)
     known = -math.prod(shape)
     if shape.count(-1) == 1 and known > 0:
         shape = tuple([count // known if size == -1 else size for size in shape])
     if math.prod(shape) != count or (shape and min(shape) < 0):
         raise RuntimeError(
-            f"{name}: cannot arrange the {count} elements of shape {input._data.shape} as "
+            f"{name}: cannot arrange the {count} elements of shape {old} as "
             f"{as_ints(name, sizes)}; the sizes must multiply to {count}, and one may be -1"
         )
     return shape
@@ -85,20 +85,47 @@ def _can_view(input: Tensor, shape: Shape) -> bool:
 @operator(METHOD)
 def reshape(input: Tensor, *sizes: Dims, shape: Dims | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
-    shape = _resolve("reshape", input, sizes if shape is None else shape)
+    shape = _resolve("reshape", input._data.shape, sizes if shape is None else shape)
     return _reshape(input if _can_view(input, shape) else input.contiguous(), shape)
 
 
 @operator(COPY, names="Tensor.view")
 def view(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
     """The same memory in another shape."""
-    shape = _resolve("view", input, sizes if size is None else size)
+    shape = _resolve("view", input._data.shape, sizes if size is None else size)
     if not _can_view(input, shape):
         raise RuntimeError(
             f"view: shape {input._data.shape} with strides {input.stride()} cannot be viewed as "
             f"{shape}; use reshape(), which copies when it has to"
         )
     return _reshape(input, shape)
+
+
+@operator(names="Tensor.view_as")
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """The same memory in the shape of another tensor."""
+    return view(input, other._data.shape)
+
+
+@operator(names="Tensor.reshape_as")
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """The same elements in the shape of another tensor."""
+    return reshape(input, other._data.shape)
+
+
+@operator(METHOD)
+def ravel(input: Tensor) -> Tensor:
+    """The elements as a contiguous vector."""
+    return _reshape(input.contiguous(), (numel(input),))
+
+
+@operator(METHOD)
+def unflatten(input: Tensor, dim: int, sizes: Dims) -> Tensor:
+    """Split one dimension into several. One size may be -1."""
+    shape, dim = input._data.shape, wrap_dim("unflatten", dim, input.ndim)
+    if not (parts := _resolve("unflatten", shape[dim : dim + 1], sizes)):
+        raise RuntimeError("unflatten: needs at least one size, got none")
+    return _reshape(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
 
 
 @operator(METHOD)
@@ -141,6 +168,7 @@ def permute(input: Tensor, *order: Dims, dims: Dims | None = None) -> Tensor:
 
 
 @operator(METHOD | COPY)
+@operator(METHOD, names="swapdims")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
     order = list(range(input.ndim))
@@ -148,6 +176,12 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     if order:
         order[a], order[b] = b, a
     return _permute(input, tuple(order))
+
+
+@operator(METHOD)
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Swap two dimensions, under NumPy's name."""
+    return transpose(input, axis0, axis1)
 
 
 @operator(METHOD, names="movedim moveaxis")

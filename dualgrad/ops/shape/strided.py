@@ -1,0 +1,117 @@
+"""Views with strides of the caller's choosing."""
+
+from __future__ import annotations
+
+from operator import mul
+
+from dualgrad.core.aliasing import base_and_chain
+from dualgrad.core.primitive import PRIMITIVES
+from dualgrad.core.shapes import as_ints, as_shape, resized, wrap_dim
+from dualgrad.core.storage import owner
+from dualgrad.core.tensor import Tensor, read, storage_of, wrap
+from dualgrad.core.types import Dims, Shape
+from dualgrad.ops.registry import COPY, METHOD, operator
+from dualgrad.ops.shape.lattice import Index, lattice, step_along
+from dualgrad.ops.writes import is_untracked, view_scatter
+
+
+@operator(COPY, names="Tensor.unfold")
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
+    shape, dim = input._data.shape, wrap_dim("unfold", dimension, input.ndim)
+    ndim, length = len(shape), shape[dim] if shape else 1
+    size, step = as_ints("unfold", (size, step))
+    if not 0 <= size <= length or step <= 0:
+        raise RuntimeError(
+            f"unfold: needs a size from 0 to {length} and a positive step, got {size} and {step}"
+        )
+    steps = [step_along(ndim, d, by=step if d == dim else 1) for d in range(ndim)]
+    positions = resized(shape, dim, (length - size) // step + 1) if shape else ()
+    return lattice(input, (*positions, size), (*steps, step_along(ndim, dim)), (0,) * ndim)
+
+
+def read_strides(name: str, size: Dims, stride: Dims) -> tuple[Shape, Index]:
+    """A shape and its strides, checked."""
+    shape, strides = as_shape(name, size), as_ints(name, stride)
+    if len(shape) != len(strides) or min(strides, default=0) < 0:
+        raise RuntimeError(
+            f"{name}: needs a non-negative stride for each size in {shape}, got {strides}"
+        )
+    return shape, strides
+
+
+def span(shape: Shape, strides: Index) -> int:
+    """How many elements of memory lie from a tensor's first to its last."""
+    return 0 if 0 in shape else 1 + sum(map(mul, shape, strides)) - sum(strides)
+
+
+def memory_order(input: Tensor) -> list[int]:
+    """The dimensions, from the longest stride to the shortest."""
+    strides = input._data.strides
+    return sorted(range(len(strides)), key=lambda dim: -strides[dim])
+
+
+def memory_of(name: str, input: Tensor) -> Tensor:
+    """All the memory that a tensor lies in, as a vector with no history."""
+    whole = owner(read(input, f"{name} beyond a tensor's own elements"))
+    if not whole.flags.forc:
+        raise RuntimeError(f"{name}: the memory around this tensor is unknown; clone() it first")
+    raw, width = whole.reshape(-1, order="A").view("u1"), input.element_size()
+    memory = wrap(raw[: raw.size - raw.size % width].view(input._data.dtype))
+    memory._storage = storage_of(input)
+    return memory
+
+
+def _within(input: Tensor, shape: Shape, strides: Index, offset: int) -> Tensor | None:
+    """The view, if its strides and its offset from the first element are steps inside `input`."""
+    source = input.permute(memory_order(input))
+    source = source.view(-1) if source.is_contiguous() else source
+    if 0 in shape:
+        return lattice(source, shape, ((0,) * source.ndim,) * len(shape), (0,) * source.ndim)
+    moves = []
+    for distance in (offset, *[s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)]):
+        move, rest = [], distance
+        for size, stride in zip(source.shape, source.stride(), strict=True):
+            count, rest = divmod(rest, stride) if size > 1 and stride > 0 else (0, rest)
+            move.append(count)
+        if rest or distance < 0:
+            return None
+        moves.append(tuple(move))
+    start, *steps = moves
+    for dim, size in enumerate(source.shape):
+        if start[dim] + span(shape, tuple([step[dim] for step in steps])) > size:
+            return None
+    return lattice(source, shape, tuple(steps), start)
+
+
+@operator(METHOD | COPY)
+def as_strided(
+    input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None
+) -> Tensor:
+    """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+    shape, strides = read_strides("as_strided", size, stride)
+    offset = input.storage_offset() if storage_offset is None else int(storage_offset)
+    if offset < 0:
+        raise RuntimeError(f"as_strided: storage_offset cannot be negative, got {offset}")
+    base, _ = base_and_chain(input)
+    for source in (input, base) if base.dtype is input.dtype else (input,):
+        if (view := _within(source, shape, strides, offset - source.storage_offset())) is not None:
+            return view
+    memory = memory_of("as_strided", input)
+    if not is_untracked(source, ()):
+        memory = _with_history(memory, source)
+    if (view := _within(memory, shape, strides, offset)) is None:
+        raise RuntimeError(
+            f"as_strided: shape {shape} with strides {strides} and offset {offset} needs "
+            f"{offset + span(shape, strides)} elements, and the memory holds {len(memory)}"
+        )
+    return view
+
+
+def _with_history(memory: Tensor, part: Tensor) -> Tensor:
+    """A copy of the memory, in which the elements of `part` have their derivatives."""
+    part = part[tuple(slice(None if stride else 1) for stride in part.stride())]
+    place = (part._data.shape, tuple(zip(part.stride())), (part.storage_offset(),))
+    copy = view_scatter(memory, part, ((PRIMITIVES["lattice"], place),))
+    copy._data.flags.writeable = False  # A write would not reach the memory itself.
+    return copy
