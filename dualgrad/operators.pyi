@@ -10,20 +10,59 @@ import dualgrad.core.shapes as _dualgrad_core_shapes
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
+import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import numpy as _numpy
 import typing as _typing
 
 def _foreach_abs(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_abs_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_acos(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_acos_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_add(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_add_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_addcdiv(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_addcdiv_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_addcmul(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_addcmul_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_asin(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_asin_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_atan(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_atan_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_ceil(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_ceil_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_clamp_max(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_clamp_max_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_clamp_min(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_clamp_min_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_cos(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_cos_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_cosh(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_cosh_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_div(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_div_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_erf(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_erf_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_erfc(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_erfc_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_exp(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_exp_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_expm1(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_expm1_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_floor(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_floor_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_frac(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_frac_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_lerp(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_lerp_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_lgamma(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_lgamma_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_log(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_log10(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_log10_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_log1p(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_log1p_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_log2(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_log2_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_log_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_maximum(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_maximum_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
@@ -37,16 +76,28 @@ def _foreach_pow(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_pow_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_reciprocal(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_reciprocal_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_round(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_round_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_rsqrt(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_rsqrt_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sigmoid(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sigmoid_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_sign(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_sign_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sin(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sin_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_sinh(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_sinh_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sqrt(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sqrt_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sub(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_sub_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_tan(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_tan_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_tanh(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_tanh_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_trunc(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_trunc_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _make_dual(primal: _dualgrad_core_tensor.Tensor, tangent: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_core_tensor.Tensor:
     """A tensor with the value of `primal` that carries `tangent` at the given level."""
 def _unpack_dual(dual: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_autograd_forward_ad.UnpackedDualTensor:
@@ -59,18 +110,64 @@ def absolute(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.
     """The magnitude of each element."""
 def absolute_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The magnitude of each element."""
+def acos(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse cosine of each element, in radians."""
+def acos_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse cosine of each element, in radians."""
+def acosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic cosine of each element."""
+def acosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic cosine of each element."""
 def add(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + alpha * other`."""
 def add_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + alpha * other`."""
+def addcdiv(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input + value * tensor1 / tensor2`."""
+def addcdiv_(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input + value * tensor1 / tensor2`."""
+def addcmul(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input + value * tensor1 * tensor2`."""
+def addcmul_(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input + value * tensor1 * tensor2`."""
 def adjoint(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The conjugate transpose of each matrix in the last two dimensions."""
 def amax(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The largest element along dimensions, or of all. Ties share the gradient equally."""
 def amin(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The smallest element along dimensions, or of all. Ties share the gradient equally."""
+def angle(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The argument of each element, in radians: pi for a negative real number."""
 def arange(start: _dualgrad_core_types.Operand = ..., end: _dualgrad_core_types.Operand | None = ..., step: _dualgrad_core_types.Operand = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Evenly spaced values from `start` up to, but without, `end`. One argument is the end."""
+def arccos(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse cosine of each element, in radians."""
+def arccos_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse cosine of each element, in radians."""
+def arccosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic cosine of each element."""
+def arccosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic cosine of each element."""
+def arcsin(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse sine of each element, in radians."""
+def arcsin_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse sine of each element, in radians."""
+def arcsinh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic sine of each element."""
+def arcsinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic sine of each element."""
+def arctan(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse tangent of each element, in radians."""
+def arctan2(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+def arctan2_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+def arctan_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse tangent of each element, in radians."""
+def arctanh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic tangent of each element."""
+def arctanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic tangent of each element."""
 def argmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The index of the first largest element along a dimension, or in the flat order."""
 def argmin(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -81,6 +178,26 @@ def as_strided_copy(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_ty
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
 def as_tensor(data: _typing.Any, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `tensor`, but keeps the memory and history of a tensor or an array where it can."""
+def asin(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse sine of each element, in radians."""
+def asin_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse sine of each element, in radians."""
+def asinh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic sine of each element."""
+def asinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic sine of each element."""
+def atan(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse tangent of each element, in radians."""
+def atan2(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+def atan2_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+def atan_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse tangent of each element, in radians."""
+def atanh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic tangent of each element."""
+def atanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse hyperbolic tangent of each element."""
 def bernoulli(input: _dualgrad_core_tensor.Tensor, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
 def bitwise_and(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -119,8 +236,28 @@ def cartesian_prod(*tensors: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_ten
     """A row for each way to pick one element from each vector."""
 def cat(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, axis: _builtins.int | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
+def ceil(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded up."""
+def ceil_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded up."""
 def chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
+def clamp(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+def clamp_(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+def clamp_max(input: _dualgrad_core_tensor.Tensor, max: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
+def clamp_max_(input: _dualgrad_core_tensor.Tensor, max: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
+def clamp_min(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
+def clamp_min_(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
+def clip(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+def clip_(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
 def clone(input: _dualgrad_core_tensor.Tensor, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy that derivatives flow through."""
 def combinations(input: _dualgrad_core_tensor.Tensor, r: _builtins.int = ..., with_replacement: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -137,10 +274,22 @@ def conj_physical(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_te
     """The complex conjugate of each element, as a new tensor."""
 def conj_physical_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The complex conjugate of each element, as a new tensor."""
+def copysign(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The magnitude of `input` with the sign of `other`."""
+def copysign_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The magnitude of `input` with the sign of `other`."""
 def cos(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The cosine of each element, in radians."""
 def cos_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The cosine of each element, in radians."""
+def cosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The hyperbolic cosine of each element."""
+def cosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The hyperbolic cosine of each element."""
+def deg2rad(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Angles in radians, from degrees."""
+def deg2rad_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Angles in radians, from degrees."""
 def detach(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The same memory with no history: a constant to every kind of derivative."""
 def detach_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -157,6 +306,18 @@ def diagonal(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., d
     """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
 def diagonal_copy(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
+def digamma(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The derivative of `lgamma`."""
+def digamma_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The derivative of `lgamma`."""
+def div(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+def div_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+def divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+def divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
 def empty(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor whose values are yet to be written."""
 def empty_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
@@ -165,24 +326,68 @@ def eq(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where the elements are equal."""
 def eq_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where the elements are equal."""
+def erf(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The error function."""
+def erf_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The error function."""
+def erfc(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`1 - erf(input)`, accurate for large elements."""
+def erfc_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """`1 - erf(input)`, accurate for large elements."""
+def erfinv(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of the error function."""
+def erfinv_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of the error function."""
 def exp(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """e raised to each element."""
+def exp2(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """2 raised to each element."""
+def exp2_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """2 raised to each element."""
 def exp_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """e raised to each element."""
 def expand_copy(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Repeat along new leading dimensions and those of size 1, without copying. -1 keeps a size."""
+def expm1(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`exp(input) - 1`, accurate for small elements."""
+def expm1_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """`exp(input) - 1`, accurate for small elements."""
 def eye(n: _builtins.int, m: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A matrix with ones on the diagonal and zeros elsewhere."""
 def fill_(input: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Set every element to one value."""
+def fix(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded towards zero."""
+def fix_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded towards zero."""
 def flatten(input: _dualgrad_core_tensor.Tensor, start_dim: _builtins.int = ..., end_dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """Merge a range of dimensions into one."""
 def flip(input: _dualgrad_core_tensor.Tensor, *axes: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy with the order along the given dimensions reversed."""
+def float_power(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element raised to a power, in double precision."""
+def floor(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded down."""
+def floor_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded down."""
 def floor_divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The quotient rounded towards minus infinity."""
 def floor_divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The quotient rounded towards minus infinity."""
+def fmax(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The larger of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
+def fmin(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The smaller of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
+def fmod(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """What division rounded towards zero leaves over, which has the sign of `input`."""
+def fmod_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """What division rounded towards zero leaves over, which has the sign of `input`."""
+def frac(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """What `trunc` leaves over, which has the element's sign."""
+def frac_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """What `trunc` leaves over, which has the element's sign."""
+def frexp(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_pointwise_floating.Decomposed:
+    """Each element as `mantissa * 2 ** exponent`, with a mantissa from 0.5 up to 1 in size."""
 def from_dlpack(ext_tensor: _typing.Any) -> _dualgrad_core_tensor.Tensor:
     """A tensor that shares the memory of another library's array."""
 def from_numpy(ndarray: _numpy.ndarray[_typing.Any, _typing.Any]) -> _dualgrad_core_tensor.Tensor:
@@ -193,6 +398,10 @@ def full_like(input: _dualgrad_core_tensor.Tensor, fill_value: _dualgrad_core_ty
     """A tensor filled with one value, with the shape and dtype of another."""
 def gather(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, *, sparse_grad: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """For each place in `index`, the element of `input` there, but at that index along `dim`."""
+def gcd(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The greatest common divisor of each pair of elements."""
+def gcd_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The greatest common divisor of each pair of elements."""
 def ge(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input >= other`."""
 def ge_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -209,6 +418,22 @@ def gt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where `input > other`."""
 def gt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input > other`."""
+def heaviside(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+def heaviside_(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+def hypot(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
+def hypot_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
+def igamma(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+def igamma_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+def igammac(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`1 - igamma(input, other)`, accurate where that is small."""
+def igammac_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """`1 - igamma(input, other)`, accurate where that is small."""
 def imag(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The imaginary part of a complex tensor, as a view."""
 def is_complex(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
@@ -217,10 +442,36 @@ def is_floating_point(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are real floating-point numbers."""
 def is_tensor(obj: _builtins.object) -> _builtins.bool:
     """Whether an object is a tensor."""
+def isclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close to itself."""
+def isfinite(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where the element is neither infinite nor NaN."""
+def isinf(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where the element, or either of its parts, is infinite."""
+def isnan(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where the element, or either of its parts, is NaN."""
+def isneginf(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where the element is minus infinity."""
+def isposinf(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where the element is plus infinity."""
+def isreal(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where the imaginary part is zero."""
+def lcm(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The least common multiple of each pair of elements."""
+def lcm_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The least common multiple of each pair of elements."""
+def ldexp(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input * 2 ** other`."""
+def ldexp_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """`input * 2 ** other`."""
 def le(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input <= other`."""
 def le_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input <= other`."""
+def lerp(input: _dualgrad_core_tensor.Tensor, end: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input + weight * (end - input)`, taken from the nearer end so that both are met exactly."""
+def lerp_(input: _dualgrad_core_tensor.Tensor, end: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """`input + weight * (end - input)`, taken from the nearer end so that both are met exactly."""
 def less(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
 def less_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -229,18 +480,50 @@ def less_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.
     """Where `input <= other`."""
 def less_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input <= other`."""
+def lgamma(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of the magnitude of the gamma function."""
+def lgamma_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of the magnitude of the gamma function."""
 def linspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, steps: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
 def log(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The natural logarithm of each element."""
+def log10(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of each element to base 10."""
+def log10_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of each element to base 10."""
 def log1p(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(1 + input)`, accurate for small elements."""
 def log1p_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """`log(1 + input)`, accurate for small elements."""
+def log2(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of each element to base 2."""
+def log2_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of each element to base 2."""
 def log_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The natural logarithm of each element."""
 def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
+def logaddexp(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+def logaddexp2(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`log2(2 ** input + 2 ** other)`, without overflow."""
+def logical_and(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where both elements are nonzero."""
+def logical_and_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where both elements are nonzero."""
+def logical_not(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where the element is zero."""
+def logical_not_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where the element is zero."""
+def logical_or(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where either element is nonzero."""
+def logical_or_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where either element is nonzero."""
+def logical_xor(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where just one of the elements is nonzero."""
+def logical_xor_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Where just one of the elements is nonzero."""
 def logspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, steps: _builtins.int, base: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
 def lt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -269,6 +552,14 @@ def multiply(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Op
     """The product of each pair of elements."""
 def multiply_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The product of each pair of elements."""
+def mvlgamma(input: _dualgrad_core_tensor.Tensor, p: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+def mvlgamma_(input: _dualgrad_core_tensor.Tensor, p: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+def nan_to_num(input: _dualgrad_core_tensor.Tensor, nan: _builtins.float | None = ..., posinf: _builtins.float | None = ..., neginf: _builtins.float | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
+def nan_to_num_(input: _dualgrad_core_tensor.Tensor, nan: _builtins.float | None = ..., posinf: _builtins.float | None = ..., neginf: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
 def narrow(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """`length` consecutive slices along a dimension."""
 def narrow_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -285,6 +576,10 @@ def negative(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.
     """Each element with its sign changed."""
 def negative_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Each element with its sign changed."""
+def nextafter(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The number next to `input` in the direction of `other`."""
+def nextafter_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The number next to `input` in the direction of `other`."""
 def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _builtins.bool = ..., out: _typing.Any = ...) -> _typing.Any:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
 def not_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -301,12 +596,20 @@ def permute(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Di
     """Reorder the dimensions."""
 def permute_copy(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Reorder the dimensions."""
+def polar(abs: _dualgrad_core_tensor.Tensor, angle: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Complex numbers from their magnitudes and arguments."""
+def polygamma(n: _builtins.int, input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The nth derivative of `digamma`."""
 def positive(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The tensor itself."""
 def pow(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element raised to a power."""
 def pow_(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Each element raised to a power."""
+def rad2deg(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Angles in degrees, from radians."""
+def rad2deg_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Angles in degrees, from radians."""
 def rand(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Numbers drawn uniformly from [0, 1)."""
 def rand_like(input: _dualgrad_core_tensor.Tensor, *, generator: _dualgrad_core_generator.Generator | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
@@ -343,6 +646,16 @@ def result_type(tensor: _dualgrad_core_types.Operand, other: _dualgrad_core_type
     """The dtype that arithmetic on two tensors or numbers gives."""
 def roll(input: _dualgrad_core_tensor.Tensor, shifts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Shift elements along dimensions, wrapping around. Without `dims`, shift the flat order."""
+def round(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+def round_(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+def rsqrt(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """One divided by the square root of each element."""
+def rsqrt_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """One divided by the square root of each element."""
+def rsub(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """`other - alpha * input`."""
 def select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """The slice at one index, without that dimension."""
 def select_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -355,10 +668,20 @@ def sigmoid(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.T
     """The logistic function, `1 / (1 + exp(-input))`."""
 def sigmoid_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The logistic function, `1 / (1 + exp(-input))`."""
+def sign(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """1 for each positive element, -1 for each negative one, and otherwise 0."""
+def sign_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """1 for each positive element, -1 for each negative one, and otherwise 0."""
+def signbit(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where the sign bit is set, as it is in -0.0."""
 def sin(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The sine of each element, in radians."""
 def sin_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The sine of each element, in radians."""
+def sinh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The hyperbolic sine of each element."""
+def sinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The hyperbolic sine of each element."""
 def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
 def split(tensor: _dualgrad_core_tensor.Tensor, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -397,6 +720,10 @@ def t(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The transpose of a matrix; vectors and scalars stay as they are."""
 def t_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The transpose of a matrix; vectors and scalars stay as they are."""
+def tan(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The tangent of each element, in radians."""
+def tan_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """The tangent of each element, in radians."""
 def tanh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic tangent of each element."""
 def tanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -421,6 +748,10 @@ def true_divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types
     """The quotient of each pair of elements, as a floating-point number."""
 def true_divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The quotient of each pair of elements, as a floating-point number."""
+def trunc(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded towards zero."""
+def trunc_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """Each element rounded towards zero."""
 def unbind(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """All slices along a dimension."""
 def unbind_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., *, out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -445,6 +776,10 @@ def view_copy(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.
     """The same memory in another shape."""
 def where(condition: _dualgrad_core_tensor.Tensor, input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input` where the condition holds, and `other` elsewhere."""
+def xlogy(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
+def xlogy_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
 def zero_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Set every element to zero."""
 def zeros(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:

@@ -9,6 +9,7 @@ import dualgrad.core.node as _dualgrad_core_node
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
+import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import typing as _typing
 
 class TensorMethods:
@@ -18,6 +19,7 @@ class TensorMethods:
     def __abs__(self) -> _dualgrad_core_tensor.Tensor: ...
     def __add__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __and__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
+    def __div__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __eq__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __floordiv__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __ge__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
@@ -25,6 +27,7 @@ class TensorMethods:
     def __gt__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __iadd__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __iand__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
+    def __idiv__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __ifloordiv__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __ilshift__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __imod__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
@@ -50,6 +53,7 @@ class TensorMethods:
     def __pow__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __radd__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __rand__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
+    def __rdiv__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __rfloordiv__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __rlshift__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __rmatmul__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
@@ -74,22 +78,88 @@ class TensorMethods:
         """The magnitude of each element."""
     def absolute_(self) -> _dualgrad_core_tensor.Tensor:
         """The magnitude of each element."""
+    def acos(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse cosine of each element, in radians."""
+    def acos_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse cosine of each element, in radians."""
+    def acosh(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic cosine of each element."""
+    def acosh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic cosine of each element."""
     def add(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
         """`input + alpha * other`."""
     def add_(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
         """`input + alpha * other`."""
+    def addcdiv(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
+        """`input + value * tensor1 / tensor2`."""
+    def addcdiv_(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
+        """`input + value * tensor1 / tensor2`."""
+    def addcmul(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
+        """`input + value * tensor1 * tensor2`."""
+    def addcmul_(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
+        """`input + value * tensor1 * tensor2`."""
     def adjoint(self) -> _dualgrad_core_tensor.Tensor:
         """The conjugate transpose of each matrix in the last two dimensions."""
     def amax(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The largest element along dimensions, or of all. Ties share the gradient equally."""
     def amin(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The smallest element along dimensions, or of all. Ties share the gradient equally."""
+    def angle(self) -> _dualgrad_core_tensor.Tensor:
+        """The argument of each element, in radians: pi for a negative real number."""
+    def arccos(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse cosine of each element, in radians."""
+    def arccos_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse cosine of each element, in radians."""
+    def arccosh(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic cosine of each element."""
+    def arccosh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic cosine of each element."""
+    def arcsin(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse sine of each element, in radians."""
+    def arcsin_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse sine of each element, in radians."""
+    def arcsinh(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic sine of each element."""
+    def arcsinh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic sine of each element."""
+    def arctan(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse tangent of each element, in radians."""
+    def arctan2(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+    def arctan2_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+    def arctan_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse tangent of each element, in radians."""
+    def arctanh(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic tangent of each element."""
+    def arctanh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic tangent of each element."""
     def argmax(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The index of the first largest element along a dimension, or in the flat order."""
     def argmin(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The index of the first smallest element along a dimension, or in the flat order."""
     def as_strided(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+    def asin(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse sine of each element, in radians."""
+    def asin_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse sine of each element, in radians."""
+    def asinh(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic sine of each element."""
+    def asinh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic sine of each element."""
+    def atan(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse tangent of each element, in radians."""
+    def atan2(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+    def atan2_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
+    def atan_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse tangent of each element, in radians."""
+    def atanh(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic tangent of each element."""
+    def atanh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse hyperbolic tangent of each element."""
     def backward(self, gradient: _dualgrad_core_tensor.Tensor | None = ..., retain_graph: _builtins.bool | None = ..., create_graph: _builtins.bool = ..., inputs: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor] | None = ...) -> None:
         """Add this tensor's gradient to the `grad` of every leaf, or of `inputs` alone."""
     def bernoulli(self, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -128,12 +198,32 @@ class TensorMethods:
         """Convert to `uint8`."""
     def cdouble(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `complex128`."""
+    def ceil(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded up."""
+    def ceil_(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded up."""
     def cfloat(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `complex64`."""
     def char(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int8`."""
     def chunk(self, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
+    def clamp(self, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+    def clamp_(self, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+    def clamp_max(self, max: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
+    def clamp_max_(self, max: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
+    def clamp_min(self, min: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
+    def clamp_min_(self, min: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
+    def clip(self, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+    def clip_(self, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
     def clone(self, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy that derivatives flow through."""
     def conj(self) -> _dualgrad_core_tensor.Tensor:
@@ -146,10 +236,18 @@ class TensorMethods:
         """The tensor itself if its elements lie side by side in the given order, else such a copy."""
     def copy_(self, src: _dualgrad_core_types.Operand, non_blocking: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """Overwrite this tensor with `src`, which is broadcast and converted to fit."""
+    def copysign(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The magnitude of `input` with the sign of `other`."""
+    def copysign_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The magnitude of `input` with the sign of `other`."""
     def cos(self) -> _dualgrad_core_tensor.Tensor:
         """The cosine of each element, in radians."""
     def cos_(self) -> _dualgrad_core_tensor.Tensor:
         """The cosine of each element, in radians."""
+    def cosh(self) -> _dualgrad_core_tensor.Tensor:
+        """The hyperbolic cosine of each element."""
+    def cosh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The hyperbolic cosine of each element."""
     def cpu(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The tensor on the CPU."""
     @_builtins.property
@@ -157,6 +255,10 @@ class TensorMethods:
         """The same memory with no history. Assigning to it moves this tensor to other memory."""
     @data.setter
     def data(self, value: _typing.Any) -> None: ...
+    def deg2rad(self) -> _dualgrad_core_tensor.Tensor:
+        """Angles in radians, from degrees."""
+    def deg2rad_(self) -> _dualgrad_core_tensor.Tensor:
+        """Angles in radians, from degrees."""
     def detach(self) -> _dualgrad_core_tensor.Tensor:
         """The same memory with no history: a constant to every kind of derivative."""
     def detach_(self) -> _dualgrad_core_tensor.Tensor:
@@ -169,34 +271,96 @@ class TensorMethods:
         """The matrix with all of a tensor's elements on a diagonal."""
     def diagonal(self, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
+    def digamma(self) -> _dualgrad_core_tensor.Tensor:
+        """The derivative of `lgamma`."""
+    def digamma_(self) -> _dualgrad_core_tensor.Tensor:
+        """The derivative of `lgamma`."""
+    def div(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+    def div_(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+    def divide(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+    def divide_(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
     def double(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float64`."""
     def eq(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where the elements are equal."""
     def eq_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where the elements are equal."""
+    def erf(self) -> _dualgrad_core_tensor.Tensor:
+        """The error function."""
+    def erf_(self) -> _dualgrad_core_tensor.Tensor:
+        """The error function."""
+    def erfc(self) -> _dualgrad_core_tensor.Tensor:
+        """`1 - erf(input)`, accurate for large elements."""
+    def erfc_(self) -> _dualgrad_core_tensor.Tensor:
+        """`1 - erf(input)`, accurate for large elements."""
+    def erfinv(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse of the error function."""
+    def erfinv_(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse of the error function."""
     def exp(self) -> _dualgrad_core_tensor.Tensor:
         """e raised to each element."""
+    def exp2(self) -> _dualgrad_core_tensor.Tensor:
+        """2 raised to each element."""
+    def exp2_(self) -> _dualgrad_core_tensor.Tensor:
+        """2 raised to each element."""
     def exp_(self) -> _dualgrad_core_tensor.Tensor:
         """e raised to each element."""
     def expand(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Repeat along new leading dimensions and those of size 1, without copying. -1 keeps a size."""
     def expand_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """A view that repeats the tensor to fill the shape of another."""
+    def expm1(self) -> _dualgrad_core_tensor.Tensor:
+        """`exp(input) - 1`, accurate for small elements."""
+    def expm1_(self) -> _dualgrad_core_tensor.Tensor:
+        """`exp(input) - 1`, accurate for small elements."""
     def fill_(self, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Set every element to one value."""
+    def fix(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded towards zero."""
+    def fix_(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded towards zero."""
     def flatten(self, start_dim: _builtins.int = ..., end_dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """Merge a range of dimensions into one."""
     def flip(self, *axes: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy with the order along the given dimensions reversed."""
     def float(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float32`."""
+    def float_power(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """Each element raised to a power, in double precision."""
+    def float_power_(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`float_power`, written into a tensor that has the result's dtype."""
+    def floor(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded down."""
+    def floor_(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded down."""
     def floor_divide(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The quotient rounded towards minus infinity."""
     def floor_divide_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The quotient rounded towards minus infinity."""
+    def fmax(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The larger of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
+    def fmin(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The smaller of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
+    def fmod(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """What division rounded towards zero leaves over, which has the sign of `input`."""
+    def fmod_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """What division rounded towards zero leaves over, which has the sign of `input`."""
+    def frac(self) -> _dualgrad_core_tensor.Tensor:
+        """What `trunc` leaves over, which has the element's sign."""
+    def frac_(self) -> _dualgrad_core_tensor.Tensor:
+        """What `trunc` leaves over, which has the element's sign."""
+    def frexp(self) -> _dualgrad_ops_pointwise_floating.Decomposed:
+        """Each element as `mantissa * 2 ** exponent`, with a mantissa from 0.5 up to 1 in size."""
     def gather(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, *, sparse_grad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """For each place in `index`, the element of `input` there, but at that index along `dim`."""
+    def gcd(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The greatest common divisor of each pair of elements."""
+    def gcd_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The greatest common divisor of each pair of elements."""
     def ge(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input >= other`."""
     def ge_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -223,6 +387,22 @@ class TensorMethods:
         """Where `input > other`."""
     def half(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float16`."""
+    def heaviside(self, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+    def heaviside_(self, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+    def hypot(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
+    def hypot_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
+    def igamma(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+    def igamma_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
+    def igammac(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`1 - igamma(input, other)`, accurate where that is small."""
+    def igammac_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`1 - igamma(input, other)`, accurate where that is small."""
     @_builtins.property
     def imag(self) -> _dualgrad_core_tensor.Tensor:
         """The imaginary part of a complex tensor, as a view."""
@@ -237,10 +417,36 @@ class TensorMethods:
     @_builtins.property
     def is_leaf(self) -> _builtins.bool:
         """Whether this tensor has no history."""
+    def isclose(self, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close to itself."""
+    def isfinite(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element is neither infinite nor NaN."""
+    def isinf(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element, or either of its parts, is infinite."""
+    def isnan(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element, or either of its parts, is NaN."""
+    def isneginf(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element is minus infinity."""
+    def isposinf(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element is plus infinity."""
+    def isreal(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the imaginary part is zero."""
+    def lcm(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The least common multiple of each pair of elements."""
+    def lcm_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The least common multiple of each pair of elements."""
+    def ldexp(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`input * 2 ** other`."""
+    def ldexp_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`input * 2 ** other`."""
     def le(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input <= other`."""
     def le_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input <= other`."""
+    def lerp(self, end: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`input + weight * (end - input)`, taken from the nearer end so that both are met exactly."""
+    def lerp_(self, end: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`input + weight * (end - input)`, taken from the nearer end so that both are met exactly."""
     def less(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input < other`."""
     def less_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -249,16 +455,48 @@ class TensorMethods:
         """Where `input <= other`."""
     def less_equal_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input <= other`."""
+    def lgamma(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of the magnitude of the gamma function."""
+    def lgamma_(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of the magnitude of the gamma function."""
     def log(self) -> _dualgrad_core_tensor.Tensor:
         """The natural logarithm of each element."""
+    def log10(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of each element to base 10."""
+    def log10_(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of each element to base 10."""
     def log1p(self) -> _dualgrad_core_tensor.Tensor:
         """`log(1 + input)`, accurate for small elements."""
     def log1p_(self) -> _dualgrad_core_tensor.Tensor:
         """`log(1 + input)`, accurate for small elements."""
+    def log2(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of each element to base 2."""
+    def log2_(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of each element to base 2."""
     def log_(self) -> _dualgrad_core_tensor.Tensor:
         """The natural logarithm of each element."""
     def log_softmax(self, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The logarithm of `softmax`, computed without underflow."""
+    def logaddexp(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`log(exp(input) + exp(other))`, without overflow."""
+    def logaddexp2(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`log2(2 ** input + 2 ** other)`, without overflow."""
+    def logical_and(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Where both elements are nonzero."""
+    def logical_and_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Where both elements are nonzero."""
+    def logical_not(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element is zero."""
+    def logical_not_(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the element is zero."""
+    def logical_or(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Where either element is nonzero."""
+    def logical_or_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Where either element is nonzero."""
+    def logical_xor(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Where just one of the elements is nonzero."""
+    def logical_xor_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Where just one of the elements is nonzero."""
     def long(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int64`."""
     def lt(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -291,6 +529,14 @@ class TensorMethods:
         """The product of each pair of elements."""
     def multiply_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The product of each pair of elements."""
+    def mvlgamma(self, p: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
+    def mvlgamma_(self, p: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
+    def nan_to_num(self, nan: _builtins.float | None = ..., posinf: _builtins.float | None = ..., neginf: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
+    def nan_to_num_(self, nan: _builtins.float | None = ..., posinf: _builtins.float | None = ..., neginf: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
     def narrow(self, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """`length` consecutive slices along a dimension."""
     def ne(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -313,6 +559,10 @@ class TensorMethods:
         """A tensor of ones, with the dtype of this one."""
     def new_zeros(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
         """A tensor of zeros, with the dtype of this one."""
+    def nextafter(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The number next to `input` in the direction of `other`."""
+    def nextafter_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """The number next to `input` in the direction of `other`."""
     def nonzero(self, *, as_tuple: _builtins.bool = ...) -> _typing.Any:
         """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
     def normal_(self, mean: _builtins.float = ..., std: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -328,12 +578,20 @@ class TensorMethods:
         """Which of its operator's results this tensor is."""
     def permute(self, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Reorder the dimensions."""
+    def polygamma(self, n: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """The nth derivative of `digamma`."""
+    def polygamma_(self, n: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """The nth derivative of `digamma`."""
     def positive(self) -> _dualgrad_core_tensor.Tensor:
         """The tensor itself."""
     def pow(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Each element raised to a power."""
     def pow_(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Each element raised to a power."""
+    def rad2deg(self) -> _dualgrad_core_tensor.Tensor:
+        """Angles in degrees, from radians."""
+    def rad2deg_(self) -> _dualgrad_core_tensor.Tensor:
+        """Angles in degrees, from radians."""
     def ravel(self) -> _dualgrad_core_tensor.Tensor:
         """The elements as a contiguous vector."""
     @_builtins.property
@@ -379,6 +637,14 @@ class TensorMethods:
         """Whether `retain_grad` was called."""
     def roll(self, shifts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Shift elements along dimensions, wrapping around. Without `dims`, shift the flat order."""
+    def round(self, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+    def round_(self, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+    def rsqrt(self) -> _dualgrad_core_tensor.Tensor:
+        """One divided by the square root of each element."""
+    def rsqrt_(self) -> _dualgrad_core_tensor.Tensor:
+        """One divided by the square root of each element."""
     def select(self, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """The slice at one index, without that dimension."""
     def sgn(self) -> _dualgrad_core_tensor.Tensor:
@@ -391,10 +657,20 @@ class TensorMethods:
         """The logistic function, `1 / (1 + exp(-input))`."""
     def sigmoid_(self) -> _dualgrad_core_tensor.Tensor:
         """The logistic function, `1 / (1 + exp(-input))`."""
+    def sign(self) -> _dualgrad_core_tensor.Tensor:
+        """1 for each positive element, -1 for each negative one, and otherwise 0."""
+    def sign_(self) -> _dualgrad_core_tensor.Tensor:
+        """1 for each positive element, -1 for each negative one, and otherwise 0."""
+    def signbit(self) -> _dualgrad_core_tensor.Tensor:
+        """Where the sign bit is set, as it is in -0.0."""
     def sin(self) -> _dualgrad_core_tensor.Tensor:
         """The sine of each element, in radians."""
     def sin_(self) -> _dualgrad_core_tensor.Tensor:
         """The sine of each element, in radians."""
+    def sinh(self) -> _dualgrad_core_tensor.Tensor:
+        """The hyperbolic sine of each element."""
+    def sinh_(self) -> _dualgrad_core_tensor.Tensor:
+        """The hyperbolic sine of each element."""
     def softmax(self, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Exponentials, scaled to sum to 1 along a dimension."""
     def split(self, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -427,6 +703,10 @@ class TensorMethods:
         """Swap two dimensions."""
     def t(self) -> _dualgrad_core_tensor.Tensor:
         """The transpose of a matrix; vectors and scalars stay as they are."""
+    def tan(self) -> _dualgrad_core_tensor.Tensor:
+        """The tangent of each element, in radians."""
+    def tan_(self) -> _dualgrad_core_tensor.Tensor:
+        """The tangent of each element, in radians."""
     def tanh(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic tangent of each element."""
     def tanh_(self) -> _dualgrad_core_tensor.Tensor:
@@ -449,6 +729,10 @@ class TensorMethods:
         """The quotient of each pair of elements, as a floating-point number."""
     def true_divide_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The quotient of each pair of elements, as a floating-point number."""
+    def trunc(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded towards zero."""
+    def trunc_(self) -> _dualgrad_core_tensor.Tensor:
+        """Each element rounded towards zero."""
     def type_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """Convert to the dtype of another tensor."""
     def unbind(self, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -467,5 +751,9 @@ class TensorMethods:
         """The same memory in the shape of another tensor."""
     def where(self, condition: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
+    def xlogy(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
+    def xlogy_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
     def zero_(self) -> _dualgrad_core_tensor.Tensor:
         """Set every element to zero."""

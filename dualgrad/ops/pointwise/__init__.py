@@ -1,3 +1,13 @@
 """Operators that work element by element."""
 
-from dualgrad.ops.pointwise import arithmetic, comparison, elementary, integer
+from dualgrad.ops.pointwise import (
+    arithmetic,
+    combinations,
+    comparison,
+    elementary,
+    floating,
+    integer,
+    logic,
+    rounding,
+    trigonometry,
+)

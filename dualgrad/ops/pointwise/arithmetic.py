@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand, Scalar
 from dualgrad.ops import promotion
-from dualgrad.ops.families import ANY_NUMBER, INEXACT, REAL, SIGNED, Pointwise
+from dualgrad.ops.families import ANY_NUMBER, INEXACT, SIGNED, Pointwise
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator, primitive
 
 
@@ -42,6 +43,12 @@ def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
 def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
     """`input - alpha * other`."""
     return _sub(*_scaled("sub", input, other, alpha))
+
+
+@operator()
+def rsub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return _sub(*_scaled("rsub", other, input, alpha))
 
 
 @operator(ELEMENTWISE | FOREACH, names="mul multiply", symbol="mul")
@@ -87,6 +94,14 @@ def sgn(input: Array) -> Array:
     if input.dtype.kind == "c":
         return np.sign(input)
     return np.subtract(input > 0, input < 0, dtype=np.int8).astype(input.dtype)
+
+
+@operator(ELEMENTWISE | FOREACH)
+def sign(input: Tensor) -> Tensor:
+    """1 for each positive element, -1 for each negative one, and otherwise 0."""
+    if input.is_complex():
+        raise NotImplementedError(f"sign is not defined for {input.dtype}; use sgn")
+    return sgn(input)
 
 
 @operator(ELEMENTWISE)
@@ -145,31 +160,33 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return _pow(input, exponent)
 
 
+@operator(METHOD | OUT)
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """Each element raised to a power, in double precision."""
+    operands = [promotion.as_operand("float_power", x) for x in (input, exponent)]
+    wide = dtypes.promote_types(promotion.common_dtype(operands), dtypes.float64)
+    base, power = operands
+    real_number = not (isinstance(power, Tensor) or wide.is_complex)
+    return pow(
+        promotion.convert(base, wide), power if real_number else promotion.convert(power, wide)
+    )
+
+
+@operator(names="Tensor.float_power_")
+def float_power_(input: Tensor, exponent: Operand) -> Tensor:
+    """`float_power`, written into a tensor that has the result's dtype."""
+    wide = dtypes.promote_types(promotion.common_dtype([input, exponent]), dtypes.float64)
+    if input.dtype is not wide:
+        raise RuntimeError(
+            f"float_power_: the result is {wide}, but the tensor is {input.dtype}; use float_power"
+        )
+    return input.pow_(exponent)
+
+
 @operator(ELEMENTWISE | FOREACH)
 def reciprocal(input: Tensor) -> Tensor:
     """One divided by each element."""
     return true_divide(1, input)
-
-
-def _refuse_zero(name: str, divisor: Array) -> None:
-    if divisor.dtype.kind != "f" and not divisor.all():
-        raise RuntimeError(f"{name}: ZeroDivisionError: an integer was divided by zero")
-
-
-@operator(ELEMENTWISE, symbol="floordiv")
-@primitive(REAL)
-def floor_divide(input: Array, other: Array) -> Array:
-    """The quotient rounded towards minus infinity."""
-    _refuse_zero("floor_divide", other)
-    return input // other
-
-
-@operator(ELEMENTWISE, symbol="mod")
-@primitive(REAL)
-def remainder(input: Array, other: Array) -> Array:
-    """What `floor_divide` leaves over, which has the sign of `other`."""
-    _refuse_zero("remainder", other)
-    return input % other
 
 
 @operator(OUT)

@@ -1,15 +1,16 @@
-"""Operators on the bits of integers and booleans."""
+"""Operators on integers and booleans: their bits and their divisors."""
 
 from __future__ import annotations
 
 import numpy as np
 
+from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BITWISE, Pointwise
 from dualgrad.ops.registry import ELEMENTWISE, operator, primitive
 
 _bitwise = primitive(BITWISE, differentiable=False)
-_shift = primitive(Pointwise("iu"), differentiable=False)
+_integral = primitive(Pointwise("iu"), differentiable=False)
 
 
 @operator(ELEMENTWISE, symbol="and")
@@ -41,14 +42,28 @@ def bitwise_not(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE, symbol="lshift")
-@_shift
+@_integral
 def bitwise_left_shift(input: Array, other: Array) -> Array:
     """The bits moved `other` places to the left."""
     return np.left_shift(input, other)
 
 
 @operator(ELEMENTWISE, symbol="rshift")
-@_shift
+@_integral
 def bitwise_right_shift(input: Array, other: Array) -> Array:
     """The bits moved `other` places to the right, keeping the sign."""
     return np.right_shift(input, other)
+
+
+@operator(ELEMENTWISE)
+@_integral
+def gcd(input: Array, other: Array) -> Array:
+    """The greatest common divisor of each pair of elements."""
+    return np.gcd(input, other)
+
+
+@operator(ELEMENTWISE)
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple of each pair of elements."""
+    divisor = gcd(input, other)
+    return (input // (divisor + (divisor == 0)) * other).abs()

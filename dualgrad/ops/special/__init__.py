@@ -1,1 +1,3 @@
-"""Special functions."""
+"""Special functions. SciPy is imported by the kernels, at first use."""
+
+from dualgrad.ops.special import gamma, normal

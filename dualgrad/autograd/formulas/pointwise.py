@@ -1,0 +1,54 @@
+"""Formulas for elementary and special functions, arranged to neither cancel nor overflow."""
+
+from __future__ import annotations
+
+import math
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.elementary import hypot
+
+
+def one_minus_square(x: Tensor) -> Tensor:
+    """The factors keep the value accurate near 1 and -1, and the square keeps the slope near 0."""
+    return where(x.abs() < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def asinh_divisor(input: Tensor, result: Tensor) -> Tensor:
+    """`sqrt(1 + input ** 2)`, on the branch that the result lies on."""
+    return result.cosh() if input.is_complex() else hypot(input, 1)
+
+
+def over_squared_length(side: Tensor, other: Tensor) -> Tensor:
+    """`side / (side ** 2 + other ** 2)`, and 0 at the origin and at infinity."""
+    length = hypot(side, other)
+    flat = (length == 0) | (length == math.inf)
+    length = hypot(where(flat, 1, side), where(flat, 1, other))
+    return where(flat, 0, side) / length / length
+
+
+def share_of_exponentials(input: Tensor, other: Tensor) -> Tensor:
+    """`exp(input) / (exp(input) + exp(other))`. Equal infinities have half each."""
+    gap = where((input == other) & input.isinf(), 0, input - other)
+    if gap.is_complex():  # A complex infinity would make the quotient NaN.
+        first = gap.real > 0
+        smaller = where(first, -gap, gap).exp()
+        return where(first, 1, smaller) / (1 + smaller)
+    return gap.sigmoid()
+
+
+def gamma_density(shape: Tensor, x: Tensor) -> Tensor:
+    """`x ** (shape - 1) * exp(-x) / gamma(shape)`, computed in double precision."""
+    dtype, shape, x = x.dtype, shape.double(), x.double()
+    # The power keeps every derivative at 0; the logarithm keeps a large `x` from overflowing.
+    at_zero, far = x == 0, x == math.inf
+    inner = where(at_zero | far, 1, x)
+    exponent = (shape - 1) * inner.log() - where(far, 1, x) - shape.lgamma()
+    # For a large shape those terms cancel, which Stirling's series does on paper.
+    large = (shape > 100) & ((inner - shape).abs() < shape / 2)
+    a = where(large, shape, 100)
+    excess = where(large, (inner - a) / a, 0)
+    correction = (1 / 12 - (1 / 360 - 1 / 1260 / (a * a)) / (a * a)) / a
+    stirling = (a - 1) * excess.log1p() - a * excess - (2 * math.pi * a).log() / 2 - correction
+    density = where(large, stirling, exponent).exp() * where(at_zero, x, 1) ** (shape - 1)
+    return where(far, 0, density).to(dtype)

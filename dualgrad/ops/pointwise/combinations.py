@@ -1,0 +1,100 @@
+"""Composites of arithmetic and choices. Optimizers compile through them."""
+
+from __future__ import annotations
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Operand
+from dualgrad.ops.pointwise.arithmetic import mul
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.logic import isnan
+from dualgrad.ops.promotion import promote, same_dtype
+from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator
+
+
+def _times(value: Operand, tensor: Tensor) -> Tensor:
+    return tensor if type(value) is int and value == 1 else mul(tensor, value)
+
+
+@operator(ELEMENTWISE | FOREACH)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    if not input.dtype is tensor1.dtype is tensor2.dtype:
+        input, tensor1, tensor2 = promote("addcmul", input, tensor1, tensor2)
+    if isinstance(value, float) and not input.dtype.is_inexact:
+        value = int(value)
+    return input + _times(value, tensor1) * tensor2
+
+
+@operator(ELEMENTWISE | FOREACH)
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):
+        raise RuntimeError(
+            f"addcdiv: cannot divide {tensor1.dtype} by {tensor2.dtype}; convert one with .float()"
+        )
+    if not input.dtype is tensor1.dtype is tensor2.dtype:
+        input, tensor1, tensor2 = promote("addcdiv", input, tensor1, tensor2)
+    return input + _times(value, tensor1) / tensor2
+
+
+@operator(ELEMENTWISE | FOREACH)
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, taken from the nearer end so that both are met exactly."""
+    same_dtype("lerp", input, end)
+    if not input.dtype.is_inexact:
+        raise NotImplementedError(f"lerp is not defined for {input.dtype}; use .float()")
+    span = end - input
+    if not isinstance(weight, Tensor):
+        return input + span * weight if abs(weight) < 0.5 else end + span * (weight - 1)
+    if weight.ndim:
+        same_dtype("lerp", input, weight)
+    weight = weight.to(input.dtype)
+    near = weight.abs() < 0.5
+    return where(near, input, end) + span * where(near, weight, weight - 1)
+
+
+def _or_nan(beyond: Tensor, bound: Operand) -> Tensor:
+    """A bound that is NaN wins too."""
+    if isinstance(bound, Tensor):
+        return beyond | isnan(bound) if bound.is_floating_point() else beyond
+    return beyond if bound == bound else beyond | True
+
+
+@operator(ELEMENTWISE | FOREACH)
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
+    return where(_or_nan(input.lt(min), min), min, input)
+
+
+@operator(ELEMENTWISE | FOREACH)
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
+    return where(_or_nan(input.gt(max), max), max, input)
+
+
+@operator(ELEMENTWISE, names="clamp clip")
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
+    if min is None and max is None:
+        raise RuntimeError("clamp: give at least one of min and max")
+    raised = input if min is None else clamp_min(input, min)
+    return raised if max is None else clamp_max(raised, max)
+
+
+@operator(METHOD | OUT)
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
+    return where(input.ge(other) | isnan(other), input, other)
+
+
+@operator(METHOD | OUT)
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
+    return where(input.le(other) | isnan(other), input, other)
+
+
+@operator(ELEMENTWISE)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+    same_dtype("heaviside", input, values)
+    return where(input == 0, values, (input > 0).to(input.dtype))

@@ -1,0 +1,93 @@
+"""Operators on the sign, exponent and special values of floating-point numbers."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
+from dualgrad.ops.families import FLOATING, ORDERED, Pointwise
+from dualgrad.ops.pointwise.arithmetic import complex, pow
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.logic import isnan
+from dualgrad.ops.promotion import promote
+from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
+
+
+@operator(METHOD | OUT)
+@primitive(ORDERED, differentiable=False)
+def signbit(input: Array) -> Array:
+    """Where the sign bit is set, as it is in -0.0."""
+    return np.signbit(input) if input.dtype.kind == "f" else input < 0
+
+
+@operator(ELEMENTWISE)
+@primitive(FLOATING)
+def copysign(input: Array, other: Array) -> Array:
+    """The magnitude of `input` with the sign of `other`."""
+    return np.copysign(input, other)
+
+
+@operator(ELEMENTWISE)
+@primitive(Pointwise("f", half=True))
+def nextafter(input: Array, other: Array) -> Array:
+    """The number next to `input` in the direction of `other`."""
+    return np.nextafter(input, other)
+
+
+@primitive(FLOATING)
+def _ldexp(input: Array, other: Array) -> Array:
+    """Whole powers go into the exponent, so no intermediate overflows and nothing is rounded."""
+    whole = np.trunc(np.fmin(np.fmax(other, -4096), 4096))
+    fraction = np.where(np.isinf(other), other, np.fmod(other, 1))
+    return np.ldexp(input, whole.astype(np.int32)) * np.exp2(fraction)
+
+
+@operator(ELEMENTWISE)
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    if input.is_complex() or other.is_complex():
+        input, other = promote("ldexp", input, other)
+        return input * pow(2.0, other)
+    return _ldexp(input, other)
+
+
+@primitive(Pointwise("f", half=True), differentiable=False)
+def _binary_exponent(input: Array) -> Array:
+    exponent: Array = np.frexp(input)[1]
+    return exponent
+
+
+class Decomposed(NamedTuple):
+    """What `frexp` returns."""
+
+    mantissa: Tensor
+    exponent: Tensor
+
+
+@operator(METHOD | OUT)
+def frexp(input: Tensor) -> Decomposed:
+    """Each element as `mantissa * 2 ** exponent`, with a mantissa from 0.5 up to 1 in size."""
+    if not input.is_floating_point():
+        raise RuntimeError(f"frexp is not defined for {input.dtype}; use .float()")
+    exponent = _binary_exponent(input)
+    return Decomposed(_ldexp(input, -exponent), exponent)
+
+
+@operator(ELEMENTWISE)
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
+    if input.is_complex():
+        return complex(*(nan_to_num(x, nan, posinf, neginf) for x in (input.real, input.imag)))
+    if not input.is_floating_point():
+        return input.clone()
+    largest = dtypes.finfo(input.dtype).max
+    result = where(isnan(input), 0.0 if nan is None else nan, input)
+    result = where(input == math.inf, largest if posinf is None else posinf, result)
+    return where(input == -math.inf, -largest if neginf is None else neginf, result)
