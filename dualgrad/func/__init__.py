@@ -3,5 +3,17 @@
 from dualgrad.func.derivatives import grad, grad_and_value, jvp, vjp
 from dualgrad.func.jacobians import hessian, jacfwd, jacrev
 from dualgrad.func.mapping import vmap
+from dualgrad.func.modules import functional_call, stack_module_state
 
-__all__ = ["grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "vjp", "vmap"]
+__all__ = [
+    "functional_call",
+    "stack_module_state",
+    "grad",
+    "grad_and_value",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jvp",
+    "vjp",
+    "vmap",
+]

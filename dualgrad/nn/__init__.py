@@ -2,6 +2,13 @@
 
 import sys
 
-from dualgrad import functional
+from dualgrad import functional as functional
+from dualgrad.nn import init as init
+from dualgrad.nn import utils as utils
+from dualgrad.nn.containers import *
+from dualgrad.nn.layers import *
+from dualgrad.nn.module import *
+from dualgrad.nn.parameter import *
+from dualgrad.nn.spatial import *
 
 sys.modules[f"{__name__}.functional"] = functional

@@ -1,0 +1,3 @@
+"""Layers without spatial dimensions."""
+
+from dualgrad.nn.layers.linear import *

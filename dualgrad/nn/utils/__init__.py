@@ -1,0 +1,1 @@
+"""Tools that work on the parameters of a module."""
