@@ -9,6 +9,7 @@ import dualgrad.core.generator as _dualgrad_core_generator
 import dualgrad.core.shapes as _dualgrad_core_shapes
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
+import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import numpy as _numpy
@@ -118,6 +119,10 @@ def acosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Ten
     """The inverse hyperbolic cosine of each element."""
 def acosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The inverse hyperbolic cosine of each element."""
+def adaptive_avg_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_max_pooling.Sizes) -> _dualgrad_core_tensor.Tensor:
+    """Bring signals to a given size by the means of windows that cover them."""
+def adaptive_max_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_max_pooling.Sizes, return_indices: _builtins.bool = ...) -> _typing.Any:
+    """`functional.adaptive_max_pool1d`, always with the indices."""
 def add(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + alpha * other`."""
 def add_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
@@ -132,6 +137,8 @@ def addcmul_(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor
     """`input + value * tensor1 * tensor2`."""
 def adjoint(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The conjugate transpose of each matrix in the last two dimensions."""
+def affine_grid_generator(theta: _dualgrad_core_tensor.Tensor, size: _collections_abc.Sequence[_builtins.int], align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`functional.affine_grid`."""
 def amax(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The largest element along dimensions, or of all. Ties share the gradient equally."""
 def amin(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -198,6 +205,8 @@ def atanh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Ten
     """The inverse hyperbolic tangent of each element."""
 def atanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The inverse hyperbolic tangent of each element."""
+def avg_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., count_include_pad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """The mean of each window that slides over signals."""
 def bernoulli(input: _dualgrad_core_tensor.Tensor, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
 def bitwise_and(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -240,6 +249,8 @@ def ceil(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tens
     """Each element rounded up."""
 def ceil_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded up."""
+def channel_shuffle(input: _dualgrad_core_tensor.Tensor, groups: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Split the channels into groups, and deal them out one from each group in turn."""
 def chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
 def clamp(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -274,6 +285,24 @@ def conj_physical(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_te
     """The complex conjugate of each element, as a new tensor."""
 def conj_physical_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The complex conjugate of each element, as a new tensor."""
+def constant_pad_nd(input: _dualgrad_core_tensor.Tensor, pad: _collections_abc.Sequence[_builtins.int], value: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """Pad with a constant, by two amounts for each dimension from the last. Negatives crop."""
+def conv1d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims | _builtins.str = ..., dilation: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Correlate signals with filters of shape (outputs, channels / groups, *kernel)."""
+def conv2d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims | _builtins.str = ..., dilation: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Correlate images with filters of shape (outputs, channels / groups, *kernel)."""
+def conv3d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims | _builtins.str = ..., dilation: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Correlate volumes with filters of shape (outputs, channels / groups, *kernel)."""
+def conv_tbc(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor, pad: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """`conv1d` of (time, batch, channels) with filters of shape (kernel, channels, outputs)."""
+def conv_transpose1d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims = ..., output_padding: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ..., dilation: _dualgrad_core_types.Dims = ...) -> _dualgrad_core_tensor.Tensor:
+    """The transpose of `conv1d`, with filters of shape (channels, outputs / groups, *kernel)."""
+def conv_transpose2d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims = ..., output_padding: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ..., dilation: _dualgrad_core_types.Dims = ...) -> _dualgrad_core_tensor.Tensor:
+    """The transpose of `conv2d`, with filters of shape (channels, outputs / groups, *kernel)."""
+def conv_transpose3d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims = ..., output_padding: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ..., dilation: _dualgrad_core_types.Dims = ...) -> _dualgrad_core_tensor.Tensor:
+    """The transpose of `conv3d`, with filters of shape (channels, outputs / groups, *kernel)."""
+def convolution(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None, stride: _dualgrad_core_types.Dims, padding: _dualgrad_core_types.Dims, dilation: _dualgrad_core_types.Dims, transposed: _builtins.bool, output_padding: _dualgrad_core_types.Dims, groups: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """A convolution or its transpose, over as many spatial dimensions as the weight has."""
 def copysign(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The magnitude of `input` with the sign of `other`."""
 def copysign_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -414,6 +443,12 @@ def greater_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_typ
     """Where `input >= other`."""
 def greater_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input >= other`."""
+def grid_sampler(input: _dualgrad_core_tensor.Tensor, grid: _dualgrad_core_tensor.Tensor, interpolation_mode: _builtins.int, padding_mode: _builtins.int, align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`functional.grid_sample`, with each mode given by its place in that function's lists."""
+def grid_sampler_2d(input: _dualgrad_core_tensor.Tensor, grid: _dualgrad_core_tensor.Tensor, interpolation_mode: _builtins.int, padding_mode: _builtins.int, align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`functional.grid_sample`, with each mode given by its place in that function's lists."""
+def grid_sampler_3d(input: _dualgrad_core_tensor.Tensor, grid: _dualgrad_core_tensor.Tensor, interpolation_mode: _builtins.int, padding_mode: _builtins.int, align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`functional.grid_sample`, with each mode given by its place in that function's lists."""
 def gt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input > other`."""
 def gt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -532,6 +567,14 @@ def lt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand
     """Where `input < other`."""
 def matmul(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+def max_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+    """The maximum of each window that slides over signals, and on request its index."""
+def max_pool1d_with_indices(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+    """`max_pool1d`, always with the indices."""
+def max_pool2d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+    """The maximum of each window that slides over images, and on request its index."""
+def max_pool3d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+    """The maximum of each window that slides over volumes, and on request its index."""
 def maximum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The larger of each pair of elements; NaN if either is NaN."""
 def mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -564,6 +607,8 @@ def narrow(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _buil
     """`length` consecutive slices along a dimension."""
 def narrow_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`length` consecutive slices along a dimension."""
+def native_channel_shuffle(input: _dualgrad_core_tensor.Tensor, groups: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Split the channels into groups, and deal them out one from each group in turn."""
 def ne(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where the elements differ."""
 def ne_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -596,6 +641,10 @@ def permute(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Di
     """Reorder the dimensions."""
 def permute_copy(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Reorder the dimensions."""
+def pixel_shuffle(input: _dualgrad_core_tensor.Tensor, upscale_factor: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Turn each `r * r` channels into one that is `r` times as high and as wide."""
+def pixel_unshuffle(input: _dualgrad_core_tensor.Tensor, downscale_factor: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Turn each `r` by `r` block of pixels into `r * r` channels, undoing `pixel_shuffle`."""
 def polar(abs: _dualgrad_core_tensor.Tensor, angle: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Complex numbers from their magnitudes and arguments."""
 def polygamma(n: _builtins.int, input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

@@ -1,0 +1,99 @@
+"""Padding, with a constant or with the input's own elements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_ints
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Scalar
+from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
+from dualgrad.ops.creation.factories import full, ones
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.registry import operator
+from dualgrad.ops.shape.splitting import embed, subscript
+
+MODES = ("constant", "reflect", "replicate", "circular")
+
+
+def _axes(name: str, input: Tensor, pad: Sequence[int]) -> list[tuple[int, int, int]]:
+    """The size of each padded dimension, first to last, with the amounts before and after it."""
+    amounts, shape = as_ints(name, pad), input.shape
+    if len(amounts) % 2 or len(amounts) > 2 * len(shape):
+        raise RuntimeError(
+            f"{name}: expected a pair of amounts for each of at most {len(shape)} dimensions, "
+            f"last dimension first, got {amounts}"
+        )
+    axes = list(zip(shape[::-1], amounts[::2], amounts[1::2], strict=False))[::-1]
+    if any(sum(axis) < 0 for axis in axes):
+        raise RuntimeError(f"{name}: {amounts} removes more than there is of shape {tuple(shape)}")
+    return axes
+
+
+@operator()
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor:
+    """Pad with a constant, by two amounts for each dimension from the last. Negatives crop."""
+    axes = _axes("constant_pad_nd", input, pad)
+    lengths = tuple([sum(axis) for axis in axes])
+    if any(amount < 0 for axis in axes for amount in axis):
+        kept = [slice(max(-before, 0), max(size + after, 0)) for size, before, after in axes]
+        input = subscript(input, _last(input.ndim, kept))
+    first = input.ndim - len(axes)
+    sizes, starts = input._data.shape[first:], [max(before, 0) for _, before, _ in axes]
+    inside = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    result = embed(input, (*input._data.shape[:first], *lengths), _last(input.ndim, inside))
+    if value == 0:
+        return result
+    mask = embed(ones(sizes, dtype=dtypes.bool_), lengths, (*inside, ...))
+    return where(mask, result, full((), value, dtype=input.dtype))
+
+
+def _last(ndim: int, parts: list[slice]) -> tuple[object, ...]:
+    """The key that slices the last dimensions."""
+    return (*[slice(None)] * (ndim - len(parts)), *parts, ...)
+
+
+def pad_end(input: Tensor, amounts: Sequence[int]) -> Tensor:
+    """The input with zeros after the end of its last dimensions, or itself if there are none."""
+    if not any(amounts):
+        return input
+    return constant_pad_nd(input, [side for after in amounts[::-1] for side in (0, after)])
+
+
+def _extension(size: int, length: int, before: int, after: int, mode: str) -> Taps:
+    positions = np.arange(length)[:, None] - before
+    if mode == "replicate":
+        return positions.clip(0, size - 1), 1
+    if mode == "reflect":
+        return size - 1 - abs(size - 1 - abs(positions)), 1
+    first = max(-before, 0)  # What is cropped does not come around again.
+    return (positions - first) % (size + min(after, 0) - first) + first, 1
+
+
+def pad(
+    input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar | None = None
+) -> Tensor:
+    """Pad by a pair of amounts for each dimension from the last. Negative amounts crop.
+
+    The new elements are a "constant" `value`, or "reflect" the input about its edge, "replicate"
+    the edge, or come from the other end if "circular".
+    """
+    if mode not in MODES:
+        raise NotImplementedError(f"pad: unknown mode {mode!r}; pass one of {MODES}")
+    axes = _axes("pad", input, pad)
+    if mode == "constant" or not axes:
+        return constant_pad_nd(input, pad, 0 if value is None else value)
+    if value:
+        raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}; use 'constant'")
+    for size, *sides in axes:
+        source = size + sum(min(side, 0) for side in sides) if mode == "circular" else size
+        if source < 1 or (mode != "replicate" and max(sides) > source - (mode == "reflect")):
+            raise RuntimeError(
+                f"pad: a dimension of size {size} has too few elements to pad by {tuple(sides)} "
+                f"in mode {mode!r}; pad by less, or in several steps"
+            )
+    maps = [AxisMap(_extension, n, n + sum(sides), (*sides, mode)) for n, *sides in axes]
+    return resample(input, tuple(maps), False)

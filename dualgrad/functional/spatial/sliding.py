@@ -1,0 +1,269 @@
+"""The kernels that slide a window over an input: convolution, its two adjoints, and the maximum.
+
+Each copies the windows into the columns of a matrix, a cache-sized block at a time, and then works
+on whole rows of it. So the time goes to BLAS, and the extra memory is one padded input and a block.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Shape
+from dualgrad.functional.spatial.arguments import Window
+from dualgrad.ops.families import BROADCASTING, all_batched
+from dualgrad.ops.registry import primitive
+from dualgrad.ops.shape.splitting import ALL
+
+#: The elements in a block. It grows, up to the limit, to keep enough columns for a fast product.
+_BLOCK, _COLUMNS, _LIMIT = 1 << 17, 1024, 1 << 23
+
+
+class _Sliding:
+    """Where the windows lie in a padded copy of an input of shape (batch, channels, *size).
+
+    NumPy copies short rows slowly. With `widen`, a window at unit stride goes on past the end of
+    each row, into the next, so that a whole plane is one run. The surplus places are thrown away.
+    """
+
+    def __init__(self, shape: Shape, window: Window, counts: Shape | None, widen: bool) -> None:
+        batch, channels, *size = shape
+        kernel, stride, padding, dilation = window
+        self.kernel, self.counts = kernel, counts or window.counts("convolve", shape[2:])
+        spans = zip(size, padding, window.spanned(self.counts), strict=True)
+        self.padded = (batch, channels, *[max(n + p, span + 2 * p) for n, p, span in spans])
+        self.inside = (..., *[slice(p, p + n) for p, n in zip(padding, size, strict=True)])
+        surplus = self.padded[-1] - self.counts[-1]
+        wide = widen and stride[-2:] == (1, 1) and 3 * surplus <= self.counts[-1]
+        self.surplus = surplus if wide else 0
+        places = (*self.counts[:-1], self.counts[-1] + self.surplus)
+
+        sample, channel, *steps = [math.prod(self.padded[d + 1 :]) for d in range(len(shape))]
+        taps, moves = (map(int.__mul__, steps, by) for by in (dilation, stride))
+        self.shape = (channels, *kernel, batch, *places)
+        self.steps = (channel, *taps, sample, *moves)
+
+        height = max(channels * math.prod(kernel), 1)
+        columns = max(_BLOCK // height, min(_COLUMNS, _LIMIT // height))
+        self.samples = max(columns // math.prod(places), 1)
+        self.rows = max(columns // math.prod(places[1:]), 1)
+
+    def blocks(self) -> list[tuple[Any, ...]]:
+        """Keys that each pick some samples and rows, from arrays that end in (batch, *places)."""
+        rest = [ALL] * (len(self.counts) - 1)
+        return [
+            (..., slice(sample, sample + self.samples), slice(row, row + self.rows), *rest)
+            for sample in range(0, self.padded[0], self.samples)
+            for row in range(0, self.counts[0], self.rows)
+        ]
+
+    def blank(self, dtype: np.dtype[Any], fill: float = 0) -> tuple[Array, Array]:
+        """New padded memory, seen as the input and as its windows."""
+        size = math.prod(self.padded)
+        memory = np.zeros(size + self.surplus, dtype)
+        if fill:
+            memory[:] = fill
+        return memory[:size].reshape(self.padded)[self.inside], self._windows_in(memory)
+
+    def windows(self, input: Array, fill: float = 0) -> Array:
+        """The input's windows, of shape (channels, *kernel, batch, *places)."""
+        if input.shape == self.padded and not self.surplus:
+            return self._windows_in(np.ascontiguousarray(input))
+        inside, windows = self.blank(input.dtype, fill)
+        inside[...] = input
+        return windows
+
+    def _windows_in(self, memory: Array) -> Array:
+        strides = [step * memory.itemsize for step in self.steps]
+        return np.ndarray(self.shape, memory.dtype, memory, 0, strides)
+
+    def matrices(self, block: Array, groups: int) -> Array:
+        """A block of windows or outputs as a matrix for each group, a column for each place."""
+        if self.surplus and block.shape[-1] == self.counts[-1]:
+            narrow, block = block, np.zeros((*block.shape[:-1], self.shape[-1]), block.dtype)
+            block[..., : self.counts[-1]] = narrow
+        columns = math.prod(block.shape[-len(self.counts) - 1 :])
+        return np.ascontiguousarray(block).reshape(groups, -1, columns)
+
+
+_sliding = functools.lru_cache(256)(_Sliding)
+
+
+def _is_finite(array: Array) -> bool:
+    """If so, the zeros that stand for an output's surplus places make no NaN."""
+    return bool(np.isfinite(array).all())
+
+
+class _Grouped(Family):
+    """A batch of convolutions is one with more groups.
+
+    `dims` says along which dimension the groups lie in each operand, and then in the result.
+    """
+
+    def __init__(self, *dims: int) -> None:
+        self.dims = dims
+
+    def batch(
+        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
+    ) -> Any:
+        size, dim = operands[batched.index(True)].shape[0], self.dims[2]
+        if dim and not batched[1]:  # With one weight for all, it is only more samples.
+            result = primitive.call(operands[0].flatten(0, 1), operands[1], *params)
+            return result.reshape(*operands[0].shape[:2], *result.shape[1:])
+        if not size:  # There cannot be no groups, so one row of zeros gives the shape.
+            rows = [x.sum(0, dtype=x.dtype) for x in all_batched(operands, batched)]
+            return primitive.bind(rows, params)[None][:0]
+        pairs = zip(all_batched(operands, batched), self.dims, strict=False)
+        merged = [x.movedim(0, d).flatten(d, d + 1) for x, d in pairs]
+        result = primitive.call(*merged, *params[:-1], params[-1] * size)
+        shape = result.shape
+        split = result.reshape(*shape[:dim], size, shape[dim] // size, *shape[dim + 1 :])
+        return split.movedim(dim, 0)
+
+
+_product = PRIMITIVES["matmul"].kernel
+
+
+@primitive(_Grouped(1, 0, 1))
+def convolve(
+    input: Array, weight: Array, stride: Shape, padding: Shape, dilation: Shape, groups: int
+) -> Array:
+    """Correlate (batch, channels, *size) with (outputs, channels / groups, *kernel)."""
+    plan = _sliding(input.shape, Window(weight.shape[2:], stride, padding, dilation), None, True)
+    result = np.empty((len(input), len(weight), *plan.counts), input.dtype)
+    if not (input.size and weight.size):
+        return np.zeros_like(result)
+    windows, filters = plan.windows(input), weight.reshape(groups, len(weight) // groups, -1)
+    for key in plan.blocks():
+        target = result.swapaxes(0, 1)[key]
+        products = _product(filters, plan.matrices(windows[key], groups))
+        target[...] = products.reshape(*target.shape[:-1], -1)[..., : target.shape[-1]]
+    return result
+
+
+@primitive(_Grouped(1, 0, 1))
+def convolve_input(
+    output: Array,
+    weight: Array,
+    size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Array:
+    """The transpose of `convolve` in an input of the given spatial size."""
+    shape = (len(output), weight.shape[1] * groups, *size)
+    if not (output.size and weight.size):
+        return np.zeros(shape, output.dtype)
+    window = Window(weight.shape[2:], stride, padding, dilation)
+    plan = _sliding(shape, window, None, _is_finite(weight))
+    result, windows = plan.blank(_summing(output.dtype))
+    filters = weight.reshape(groups, len(weight) // groups, -1).mT
+    for key in plan.blocks():
+        target = windows[key]
+        products = _product(filters, plan.matrices(output.swapaxes(0, 1)[key], groups))
+        _add_overlapping(target, products.reshape(target.shape), len(size))
+    return result.astype(output.dtype, order="C", copy=False)
+
+
+def _summing(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype in which to add up many terms."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
+def _add_overlapping(windows: Array, values: Array, rank: int) -> None:
+    """Windows share memory, so add one tap of all windows at a time, or one window if fewer."""
+    kernel, places = windows.shape[1 : rank + 1], windows.shape[-rank:]
+    by_tap = math.prod(kernel) <= math.prod(places)
+    for index in itertools.product(*map(range, kernel if by_tap else places)):
+        key = (ALL if by_tap else ..., *index)
+        part = windows[key]
+        part += values[key]
+
+
+@primitive(_Grouped(1, 1, 0))
+def convolve_weight(
+    input: Array,
+    output: Array,
+    kernel_size: Shape,
+    stride: Shape,
+    padding: Shape,
+    dilation: Shape,
+    groups: int,
+) -> Array:
+    """The transpose of `convolve` in a weight with the given kernel size."""
+    shape = (output.shape[1], input.shape[1] // groups, *kernel_size)
+    result = np.zeros(shape, _summing(input.dtype))
+    if input.size and output.size:
+        window = Window(kernel_size, stride, padding, dilation)
+        plan = _sliding(input.shape, window, None, _is_finite(input))
+        windows, total = plan.windows(input), result.reshape(groups, len(result) // groups, -1)
+        for key in plan.blocks():
+            rows = plan.matrices(output.swapaxes(0, 1)[key], groups)
+            total += _product(rows, plan.matrices(windows[key], groups).mT)
+    return result.astype(input.dtype, copy=False)
+
+
+def lowest(dtype: np.dtype[Any]) -> float:
+    """The value that no other is below."""
+    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
+
+
+def _flat(positions: list[Array], size: Shape) -> Array:
+    """The index in a plane of each combination of one position along every axis."""
+    flat = positions[0]
+    for along, length in zip(positions[1:], size[1:], strict=True):
+        flat = flat[..., None] * length + along
+    return flat
+
+
+def window_starts(window: Window, counts: Shape, inside: bool = False) -> list[Array]:
+    """Along each axis, where each window starts; with `inside`, its first tap past the padding."""
+    axes = zip(counts, *window[1:], strict=True)
+    starts = [(np.arange(n) * stride - padding, step) for n, stride, padding, step in axes]
+    return [np.maximum(start, start % step) if inside else start for start, step in starts]
+
+
+@functools.lru_cache(256)
+def _taps(window: Window, size: Shape) -> tuple[Array, Array]:
+    """A rank for each tap, highest for the first, and where in the window each rank lies."""
+    along = [np.arange(k) * d for k, d in zip(window.kernel, window.dilation, strict=True)]
+    offsets = _flat(along, size).ravel()[::-1].copy()
+    ranks = np.arange(len(offsets), dtype=np.min_scalar_type(len(offsets)))
+    return ranks[::-1, None].copy(), offsets
+
+
+@primitive(BROADCASTING, differentiable=False)
+def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
+    """The flat index, within its plane, of the first maximum or NaN of each window.
+
+    A window that meets only padding gets some index in range.
+    """
+    rank = len(counts)
+    size, result = input.shape[-rank:], np.empty((*input.shape[:-rank], *counts), np.int64)
+    if not result.size:
+        return result
+    planes, indices = input.reshape(-1, 1, *size), result.reshape(-1, *counts)
+    plan, fill = _sliding(planes.shape, window, counts, False), lowest(input.dtype)
+    windows, (ranks, offsets) = plan.windows(planes, fill), _taps(window, size)
+    starts = _flat(window_starts(window, counts), size)[None]
+    for key in plan.blocks():
+        target, (taps,), places = indices[key], plan.matrices(windows[key], 1), (ALL, *key[2:])
+        best = np.maximum.reduce(taps)
+        hits, least = taps == best, np.minimum.reduce(best)
+        if least != least:
+            hits |= taps != taps
+        # `argmax` would visit the windows one by one; this is whole rows of bytes.
+        first = np.maximum.reduce(hits.view(np.uint8) * ranks)
+        np.add(offsets.take(first).reshape(target.shape), starts[places], target)
+        if not least > fill:  # The padding may have tied with the input.
+            inside = _flat(window_starts(window, counts, inside=True), size)[None][places]
+            tied = (best == fill).reshape(target.shape)
+            np.copyto(target, np.minimum(inside, math.prod(size) - 1), where=tied)
+    return result
