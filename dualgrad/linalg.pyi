@@ -2,7 +2,11 @@
 
 # mypy: disable-error-code="misc, override, overload-overlap"
 
+import builtins as _builtins
 import dualgrad.core.tensor as _dualgrad_core_tensor
+import dualgrad.core.types as _dualgrad_core_types
 
 def matmul(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+def vector_norm(x: _dualgrad_core_tensor.Tensor, ord: _builtins.float = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along dimensions, without overflow or underflow."""

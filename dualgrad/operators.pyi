@@ -12,6 +12,7 @@ import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
+import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
 import numpy as _numpy
 import typing as _typing
 
@@ -139,12 +140,20 @@ def adjoint(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor
     """The conjugate transpose of each matrix in the last two dimensions."""
 def affine_grid_generator(theta: _dualgrad_core_tensor.Tensor, size: _collections_abc.Sequence[_builtins.int], align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`functional.affine_grid`."""
+def all(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Whether no element is zero, along dimensions or in the whole tensor."""
+def allclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _builtins.bool:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)` everywhere."""
 def amax(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The largest element along dimensions, or of all. Ties share the gradient equally."""
 def amin(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The smallest element along dimensions, or of all. Ties share the gradient equally."""
+def aminmax(input: _dualgrad_core_tensor.Tensor, *, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Extremes:
+    """`amin` and `amax` together."""
 def angle(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The argument of each element, in radians: pi for a negative real number."""
+def any(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Whether some element is not zero, along dimensions or in the whole tensor."""
 def arange(start: _dualgrad_core_types.Operand = ..., end: _dualgrad_core_types.Operand | None = ..., step: _dualgrad_core_types.Operand = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Evenly spaced values from `start` up to, but without, `end`. One argument is the end."""
 def arccos(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -179,6 +188,10 @@ def argmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ...,
     """The index of the first largest element along a dimension, or in the flat order."""
 def argmin(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The index of the first smallest element along a dimension, or in the flat order."""
+def argsort(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The indices that sort along a dimension. The sort is always stable."""
+def argwhere(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The indices of the elements that are not zero, a row for each."""
 def as_strided(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
 def as_strided_copy(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -307,6 +320,8 @@ def copysign(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Op
     """The magnitude of `input` with the sign of `other`."""
 def copysign_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The magnitude of `input` with the sign of `other`."""
+def corrcoef(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """Pearson's correlation between each pair of rows, whose columns are observations."""
 def cos(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The cosine of each element, in radians."""
 def cos_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -315,6 +330,22 @@ def cosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tens
     """The hyperbolic cosine of each element."""
 def cosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic cosine of each element."""
+def count_nonzero(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The number of elements that are not zero, along dimensions or in the whole tensor."""
+def cov(input: _dualgrad_core_tensor.Tensor, *, correction: _builtins.int = ..., fweights: _dualgrad_core_tensor.Tensor | None = ..., aweights: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The covariance matrix of the rows, whose columns are observations."""
+def cummax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The largest element so far along a dimension, with its latest index."""
+def cummin(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The smallest element so far along a dimension, with its latest index."""
+def cumprod(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The running product along a dimension. Its derivatives are exact at zeros."""
+def cumprod_(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The running product along a dimension. Its derivatives are exact at zeros."""
+def cumsum(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The running total along a dimension. Integers and booleans add up in `int64`."""
+def cumsum_(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The running total along a dimension. Integers and booleans add up in `int64`."""
 def deg2rad(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Angles in radians, from degrees."""
 def deg2rad_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -339,6 +370,8 @@ def digamma(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.T
     """The derivative of `lgamma`."""
 def digamma_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The derivative of `lgamma`."""
+def dist(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, p: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+    """The norm of order `p` of `input - other`."""
 def div(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
 def div_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -355,6 +388,8 @@ def eq(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where the elements are equal."""
 def eq_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where the elements are equal."""
+def equal(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """Whether two tensors have the same shape and elements. NaN equals nothing."""
 def erf(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The error function."""
 def erf_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -471,6 +506,20 @@ def igammac_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.T
     """`1 - igamma(input, other)`, accurate where that is small."""
 def imag(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The imaginary part of a complex tensor, as a view."""
+def index_add(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `alpha` times each slice of `source` added to the slice at its index."""
+def index_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with each slice of `source` written to the slice at its index."""
+def index_fill(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """A copy with the slices at a vector of indices set to one value."""
+def index_put(input: _dualgrad_core_tensor.Tensor, indices: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor | None], values: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy after `copy[indices] = values` or, with `accumulate`, with every value added in."""
+def index_put_(input: _dualgrad_core_tensor.Tensor, indices: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor | None], values: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy after `copy[indices] = values` or, with `accumulate`, with every value added in."""
+def index_reduce(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `index_add`, combining as `scatter_reduce` does."""
+def index_select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The slices along a dimension at a vector of indices."""
 def is_complex(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are complex."""
 def is_floating_point(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
@@ -491,6 +540,8 @@ def isposinf(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.
     """Where the element is plus infinity."""
 def isreal(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Where the imaginary part is zero."""
+def kthvalue(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The `k`-th smallest element along a dimension, counting from 1, with its index."""
 def lcm(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The least common multiple of each pair of elements."""
 def lcm_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -543,6 +594,8 @@ def logaddexp(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """`log(exp(input) + exp(other))`, without overflow."""
 def logaddexp2(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log2(2 ** input + 2 ** other)`, without overflow."""
+def logcumsumexp(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
 def logical_and(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where both elements are nonzero."""
 def logical_and_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -561,12 +614,33 @@ def logical_xor_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tens
     """Where just one of the elements is nonzero."""
 def logspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, steps: _builtins.int, base: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
+def logsumexp(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
 def lt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
 def lt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
+def masked_fill(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """A copy with one value wherever the mask holds."""
+def masked_fill_(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """A copy with one value wherever the mask holds."""
+def masked_scatter(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """A copy with the first elements of `source`, in turn, wherever the mask holds."""
+def masked_scatter_(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """A copy with the first elements of `source`, in turn, wherever the mask holds."""
+def masked_select(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The elements where the mask holds, as a vector."""
 def matmul(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+@_typing.overload
+def max(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The largest element, the largest along `dim` with its index, or the larger of each pair."""
+@_typing.overload
+def max(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The largest element, the largest along `dim` with its index, or the larger of each pair."""
+@_typing.overload
+def max(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The largest element, the largest along `dim` with its index, or the larger of each pair."""
 def max_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
     """The maximum of each window that slides over signals, and on request its index."""
 def max_pool1d_with_indices(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
@@ -579,14 +653,33 @@ def maximum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Ope
     """The larger of each pair of elements; NaN if either is NaN."""
 def mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The average along dimensions, or of all elements."""
+@_typing.overload
+def median(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The lower median of all elements, or along a dimension with its index. NaN spreads."""
+@_typing.overload
+def median(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The lower median of all elements, or along a dimension with its index. NaN spreads."""
 def meshgrid(*tensors: _dualgrad_core_tensor.Tensor, indexing: _builtins.str | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """Views that hold each vector's coordinate in the grid they span."xy" swaps the first two."""
+@_typing.overload
+def min(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
+@_typing.overload
+def min(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
+@_typing.overload
+def min(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
 def minimum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The smaller of each pair of elements; NaN if either is NaN."""
+def mode(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The smallest of the most frequent elements along a dimension, with its last index."""
 def moveaxis(input: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
     """Move dimensions to new places, and keep the others in order."""
 def movedim(input: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
     """Move dimensions to new places, and keep the others in order."""
+def msort(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The elements in order along the first dimension."""
 def mul(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The product of each pair of elements."""
 def mul_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -603,6 +696,18 @@ def nan_to_num(input: _dualgrad_core_tensor.Tensor, nan: _builtins.float | None 
     """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
 def nan_to_num_(input: _dualgrad_core_tensor.Tensor, nan: _builtins.float | None = ..., posinf: _builtins.float | None = ..., neginf: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
+def nanmean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The average of the elements that are not NaN."""
+@_typing.overload
+def nanmedian(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `median`, of the elements that are not NaN."""
+@_typing.overload
+def nanmedian(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """Like `median`, of the elements that are not NaN."""
+def nanquantile(input: _dualgrad_core_tensor.Tensor, q: _builtins.float | _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, interpolation: _builtins.str = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `quantile`, of the elements that are not NaN."""
+def nansum(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The sum of the elements that are not NaN."""
 def narrow(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """`length` consecutive slices along a dimension."""
 def narrow_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -627,6 +732,8 @@ def nextafter_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.
     """The number next to `input` in the direction of `other`."""
 def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _builtins.bool = ..., out: _typing.Any = ...) -> _typing.Any:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+def norm(input: _dualgrad_core_tensor.Tensor, p: _builtins.float | _builtins.str | None = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
 def not_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where the elements differ."""
 def not_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -655,6 +762,12 @@ def pow(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Oper
     """Each element raised to a power."""
 def pow_(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Each element raised to a power."""
+def prod(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The product along dimensions, or of all elements. Its derivatives are exact at zeros."""
+def put(input: _dualgrad_core_tensor.Tensor, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `source` written or added at the places that `take` would read."""
+def quantile(input: _dualgrad_core_tensor.Tensor, q: _builtins.float | _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, interpolation: _builtins.str = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The value below which the fraction `q` of the elements lies. Several `q` make a first dim."""
 def rad2deg(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Angles in degrees, from radians."""
 def rad2deg_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -687,6 +800,10 @@ def remainder(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """What `floor_divide` leaves over, which has the sign of `other`."""
 def remainder_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """What `floor_divide` leaves over, which has the sign of `other`."""
+def renorm(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, dim: _builtins.int, maxnorm: _builtins.float, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Scale down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
+def renorm_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, dim: _builtins.int, maxnorm: _builtins.float) -> _dualgrad_core_tensor.Tensor:
+    """Scale down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
 def repeat_interleave(input: _dualgrad_core_tensor.Tensor, repeats: _dualgrad_core_tensor.Tensor | _builtins.int | None = ..., dim: _builtins.int | None = ..., *, output_size: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Repeat each slice along `dim`, or each element, in place: `[a, b]` becomes `[a, a, b, b]`."""
 def reshape(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims, shape: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -705,6 +822,12 @@ def rsqrt_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """One divided by the square root of each element."""
 def rsub(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
     """`other - alpha * input`."""
+def scatter(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_types.Operand | None = ..., *, value: _dualgrad_core_types.Scalar | None = ..., reduce: _builtins.str | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `src` or `value` written to the places that `gather` would read."""
+def scatter_add(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `src` added at the places that `gather` would read."""
+def scatter_reduce(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
 def select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """The slice at one index, without that dimension."""
 def select_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -733,6 +856,8 @@ def sinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic sine of each element."""
 def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
+def sort(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The elements in order along a dimension, with their indices. The sort is always stable."""
 def split(tensor: _dualgrad_core_tensor.Tensor, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
 def split_copy(tensor: _dualgrad_core_tensor.Tensor, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ..., *, out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -751,6 +876,10 @@ def squeeze_copy(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
 def stack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors of one shape along a new dimension."""
+def std(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The square root of `var`. Where all elements are equal, its gradient is 0."""
+def std_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+    """`std` and `mean` together."""
 def sub(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input - alpha * other`."""
 def sub_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
@@ -769,6 +898,10 @@ def t(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The transpose of a matrix; vectors and scalars stay as they are."""
 def t_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The transpose of a matrix; vectors and scalars stay as they are."""
+def take(input: _dualgrad_core_tensor.Tensor, index: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The elements at indices into the flat order, in the shape of `index`."""
+def take_along_dim(input: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `gather`, but the two broadcast away from `dim`. Without `dim`, both are flattened."""
 def tan(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The tangent of each element, in radians."""
 def tan_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -781,6 +914,8 @@ def tensor(data: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ...,
     """A new tensor with a copy of the data, and no history."""
 def tile(input: _dualgrad_core_tensor.Tensor, *counts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `repeat`, but missing counts in front are 1."""
+def topk(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., largest: _builtins.bool = ..., sorted: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+    """The `k` largest or smallest elements along a dimension, always in order, with indices."""
 def transpose(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Swap two dimensions."""
 def transpose_copy(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -813,6 +948,10 @@ def unsqueeze(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int) -> _dualg
     """Insert a dimension of size 1."""
 def unsqueeze_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Insert a dimension of size 1."""
+def var(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The squared deviations from the mean, summed and divided by their count less `correction`."""
+def var_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+    """`var` and `mean` together."""
 def view_as_complex(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Pairs along the last dimension as complex numbers."""
 def view_as_complex_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

@@ -30,6 +30,8 @@ def log1p(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Ten
     """`log(1 + input)`, accurate for small elements."""
 def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
+def logsumexp(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
 def multigammaln(input: _dualgrad_core_tensor.Tensor, p: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
 def ndtr(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

@@ -10,6 +10,7 @@ import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
+import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
 import typing as _typing
 
 class TensorMethods:
@@ -100,12 +101,20 @@ class TensorMethods:
         """`input + value * tensor1 * tensor2`."""
     def adjoint(self) -> _dualgrad_core_tensor.Tensor:
         """The conjugate transpose of each matrix in the last two dimensions."""
+    def all(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Whether no element is zero, along dimensions or in the whole tensor."""
+    def allclose(self, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _builtins.bool:
+        """Whether `abs(input - other) <= atol + rtol * abs(other)` everywhere."""
     def amax(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The largest element along dimensions, or of all. Ties share the gradient equally."""
     def amin(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The smallest element along dimensions, or of all. Ties share the gradient equally."""
+    def aminmax(self, *, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Extremes:
+        """`amin` and `amax` together."""
     def angle(self) -> _dualgrad_core_tensor.Tensor:
         """The argument of each element, in radians: pi for a negative real number."""
+    def any(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Whether some element is not zero, along dimensions or in the whole tensor."""
     def arccos(self) -> _dualgrad_core_tensor.Tensor:
         """The inverse cosine of each element, in radians."""
     def arccos_(self) -> _dualgrad_core_tensor.Tensor:
@@ -138,6 +147,10 @@ class TensorMethods:
         """The index of the first largest element along a dimension, or in the flat order."""
     def argmin(self, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The index of the first smallest element along a dimension, or in the flat order."""
+    def argsort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """The indices that sort along a dimension. The sort is always stable."""
+    def argwhere(self) -> _dualgrad_core_tensor.Tensor:
+        """The indices of the elements that are not zero, a row for each."""
     def as_strided(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
     def asin(self) -> _dualgrad_core_tensor.Tensor:
@@ -240,6 +253,8 @@ class TensorMethods:
         """The magnitude of `input` with the sign of `other`."""
     def copysign_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The magnitude of `input` with the sign of `other`."""
+    def corrcoef(self) -> _dualgrad_core_tensor.Tensor:
+        """Pearson's correlation between each pair of rows, whose columns are observations."""
     def cos(self) -> _dualgrad_core_tensor.Tensor:
         """The cosine of each element, in radians."""
     def cos_(self) -> _dualgrad_core_tensor.Tensor:
@@ -248,8 +263,24 @@ class TensorMethods:
         """The hyperbolic cosine of each element."""
     def cosh_(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic cosine of each element."""
+    def count_nonzero(self, dim: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The number of elements that are not zero, along dimensions or in the whole tensor."""
+    def cov(self, *, correction: _builtins.int = ..., fweights: _dualgrad_core_tensor.Tensor | None = ..., aweights: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The covariance matrix of the rows, whose columns are observations."""
     def cpu(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The tensor on the CPU."""
+    def cummax(self, dim: _builtins.int) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The largest element so far along a dimension, with its latest index."""
+    def cummin(self, dim: _builtins.int) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The smallest element so far along a dimension, with its latest index."""
+    def cumprod(self, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The running product along a dimension. Its derivatives are exact at zeros."""
+    def cumprod_(self, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The running product along a dimension. Its derivatives are exact at zeros."""
+    def cumsum(self, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The running total along a dimension. Integers and booleans add up in `int64`."""
+    def cumsum_(self, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The running total along a dimension. Integers and booleans add up in `int64`."""
     @_builtins.property
     def data(self) -> _dualgrad_core_tensor.Tensor:
         """The same memory with no history. Assigning to it moves this tensor to other memory."""
@@ -275,6 +306,8 @@ class TensorMethods:
         """The derivative of `lgamma`."""
     def digamma_(self) -> _dualgrad_core_tensor.Tensor:
         """The derivative of `lgamma`."""
+    def dist(self, other: _dualgrad_core_tensor.Tensor, p: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+        """The norm of order `p` of `input - other`."""
     def div(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
     def div_(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -289,6 +322,8 @@ class TensorMethods:
         """Where the elements are equal."""
     def eq_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where the elements are equal."""
+    def equal(self, other: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+        """Whether two tensors have the same shape and elements. NaN equals nothing."""
     def erf(self) -> _dualgrad_core_tensor.Tensor:
         """The error function."""
     def erf_(self) -> _dualgrad_core_tensor.Tensor:
@@ -408,6 +443,28 @@ class TensorMethods:
         """The imaginary part of a complex tensor, as a view."""
     @imag.setter
     def imag(self, value: _typing.Any) -> None: ...
+    def index_add(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `alpha` times each slice of `source` added to the slice at its index."""
+    def index_add_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `alpha` times each slice of `source` added to the slice at its index."""
+    def index_copy(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A copy with each slice of `source` written to the slice at its index."""
+    def index_copy_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A copy with each slice of `source` written to the slice at its index."""
+    def index_fill(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """A copy with the slices at a vector of indices set to one value."""
+    def index_fill_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """A copy with the slices at a vector of indices set to one value."""
+    def index_put(self, indices: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor | None], values: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy after `copy[indices] = values` or, with `accumulate`, with every value added in."""
+    def index_put_(self, indices: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor | None], values: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy after `copy[indices] = values` or, with `accumulate`, with every value added in."""
+    def index_reduce(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `index_add`, combining as `scatter_reduce` does."""
+    def index_reduce_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `index_add`, combining as `scatter_reduce` does."""
+    def index_select(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The slices along a dimension at a vector of indices."""
     def int(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int32`."""
     def is_complex(self) -> _builtins.bool:
@@ -431,6 +488,8 @@ class TensorMethods:
         """Where the element is plus infinity."""
     def isreal(self) -> _dualgrad_core_tensor.Tensor:
         """Where the imaginary part is zero."""
+    def kthvalue(self, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The `k`-th smallest element along a dimension, counting from 1, with its index."""
     def lcm(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The least common multiple of each pair of elements."""
     def lcm_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -481,6 +540,8 @@ class TensorMethods:
         """`log(exp(input) + exp(other))`, without overflow."""
     def logaddexp2(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """`log2(2 ** input + 2 ** other)`, without overflow."""
+    def logcumsumexp(self, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
     def logical_and(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """Where both elements are nonzero."""
     def logical_and_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -497,6 +558,8 @@ class TensorMethods:
         """Where just one of the elements is nonzero."""
     def logical_xor_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """Where just one of the elements is nonzero."""
+    def logsumexp(self, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
     def long(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int64`."""
     def lt(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -509,18 +572,56 @@ class TensorMethods:
     @_builtins.property
     def mT(self) -> _dualgrad_core_tensor.Tensor:
         """The transpose of each matrix in the last two dimensions."""
+    def masked_fill(self, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """A copy with one value wherever the mask holds."""
+    def masked_fill_(self, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+        """A copy with one value wherever the mask holds."""
+    def masked_scatter(self, mask: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A copy with the first elements of `source`, in turn, wherever the mask holds."""
+    def masked_scatter_(self, mask: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A copy with the first elements of `source`, in turn, wherever the mask holds."""
+    def masked_select(self, mask: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The elements where the mask holds, as a vector."""
     def matmul(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+    @_typing.overload
+    def max(self) -> _dualgrad_core_tensor.Tensor:
+        """The largest element, the largest along `dim` with its index, or the larger of each pair."""
+    @_typing.overload
+    def max(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The largest element, the largest along `dim` with its index, or the larger of each pair."""
+    @_typing.overload
+    def max(self, dim: _builtins.int, keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The largest element, the largest along `dim` with its index, or the larger of each pair."""
     def maximum(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The larger of each pair of elements; NaN if either is NaN."""
     def mean(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The average along dimensions, or of all elements."""
+    @_typing.overload
+    def median(self) -> _dualgrad_core_tensor.Tensor:
+        """The lower median of all elements, or along a dimension with its index. NaN spreads."""
+    @_typing.overload
+    def median(self, dim: _builtins.int, keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The lower median of all elements, or along a dimension with its index. NaN spreads."""
+    @_typing.overload
+    def min(self) -> _dualgrad_core_tensor.Tensor:
+        """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
+    @_typing.overload
+    def min(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
+    @_typing.overload
+    def min(self, dim: _builtins.int, keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
     def minimum(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The smaller of each pair of elements; NaN if either is NaN."""
+    def mode(self, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The smallest of the most frequent elements along a dimension, with its last index."""
     def moveaxis(self, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
         """Move dimensions to new places, and keep the others in order."""
     def movedim(self, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
         """Move dimensions to new places, and keep the others in order."""
+    def msort(self) -> _dualgrad_core_tensor.Tensor:
+        """The elements in order along the first dimension."""
     def mul(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The product of each pair of elements."""
     def mul_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -537,6 +638,18 @@ class TensorMethods:
         """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
     def nan_to_num_(self, nan: _builtins.float | None = ..., posinf: _builtins.float | None = ..., neginf: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Replace NaN and the infinities: by default, with 0 and the largest finite numbers."""
+    def nanmean(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The average of the elements that are not NaN."""
+    @_typing.overload
+    def nanmedian(self) -> _dualgrad_core_tensor.Tensor:
+        """Like `median`, of the elements that are not NaN."""
+    @_typing.overload
+    def nanmedian(self, dim: _builtins.int, keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """Like `median`, of the elements that are not NaN."""
+    def nanquantile(self, q: _builtins.float | _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, interpolation: _builtins.str = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `quantile`, of the elements that are not NaN."""
+    def nansum(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The sum of the elements that are not NaN."""
     def narrow(self, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """`length` consecutive slices along a dimension."""
     def ne(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -565,6 +678,8 @@ class TensorMethods:
         """The number next to `input` in the direction of `other`."""
     def nonzero(self, *, as_tuple: _builtins.bool = ...) -> _typing.Any:
         """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+    def norm(self, p: _builtins.float | _builtins.str | None = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
     def normal_(self, mean: _builtins.float = ..., std: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Fill with numbers drawn from a normal distribution."""
     def not_equal(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -588,6 +703,14 @@ class TensorMethods:
         """Each element raised to a power."""
     def pow_(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Each element raised to a power."""
+    def prod(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The product along dimensions, or of all elements. Its derivatives are exact at zeros."""
+    def put(self, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `source` written or added at the places that `take` would read."""
+    def put_(self, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `source` written or added at the places that `take` would read."""
+    def quantile(self, q: _builtins.float | _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, interpolation: _builtins.str = ...) -> _dualgrad_core_tensor.Tensor:
+        """The value below which the fraction `q` of the elements lies. Several `q` make a first dim."""
     def rad2deg(self) -> _dualgrad_core_tensor.Tensor:
         """Angles in degrees, from radians."""
     def rad2deg_(self) -> _dualgrad_core_tensor.Tensor:
@@ -615,6 +738,10 @@ class TensorMethods:
         """What `floor_divide` leaves over, which has the sign of `other`."""
     def remainder_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """What `floor_divide` leaves over, which has the sign of `other`."""
+    def renorm(self, p: _builtins.float, dim: _builtins.int, maxnorm: _builtins.float) -> _dualgrad_core_tensor.Tensor:
+        """Scale down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
+    def renorm_(self, p: _builtins.float, dim: _builtins.int, maxnorm: _builtins.float) -> _dualgrad_core_tensor.Tensor:
+        """Scale down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
     def repeat(self, *counts: _dualgrad_core_types.Dims, repeats: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Copies of the whole tensor side by side: a count for each dimension, new ones in front."""
     def repeat_interleave(self, repeats: _dualgrad_core_tensor.Tensor | _builtins.int | None = ..., dim: _builtins.int | None = ..., *, output_size: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -645,6 +772,18 @@ class TensorMethods:
         """One divided by the square root of each element."""
     def rsqrt_(self) -> _dualgrad_core_tensor.Tensor:
         """One divided by the square root of each element."""
+    def scatter(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_types.Operand | None = ..., *, value: _dualgrad_core_types.Scalar | None = ..., reduce: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` or `value` written to the places that `gather` would read."""
+    def scatter_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_types.Operand | None = ..., *, value: _dualgrad_core_types.Scalar | None = ..., reduce: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` or `value` written to the places that `gather` would read."""
+    def scatter_add(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` added at the places that `gather` would read."""
+    def scatter_add_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` added at the places that `gather` would read."""
+    def scatter_reduce(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
+    def scatter_reduce_(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
     def select(self, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """The slice at one index, without that dimension."""
     def sgn(self) -> _dualgrad_core_tensor.Tensor:
@@ -673,6 +812,8 @@ class TensorMethods:
         """The hyperbolic sine of each element."""
     def softmax(self, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Exponentials, scaled to sum to 1 along a dimension."""
+    def sort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The elements in order along a dimension, with their indices. The sort is always stable."""
     def split(self, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
     def sqrt(self) -> _dualgrad_core_tensor.Tensor:
@@ -685,6 +826,8 @@ class TensorMethods:
         """Each element times itself."""
     def squeeze(self, dim: _dualgrad_core_types.Dims | None = ..., *more: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Drop the dimensions of size 1: all of them, or those among the given ones."""
+    def std(self, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The square root of `var`. Where all elements are equal, its gradient is 0."""
     def sub(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
@@ -703,6 +846,10 @@ class TensorMethods:
         """Swap two dimensions."""
     def t(self) -> _dualgrad_core_tensor.Tensor:
         """The transpose of a matrix; vectors and scalars stay as they are."""
+    def take(self, index: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The elements at indices into the flat order, in the shape of `index`."""
+    def take_along_dim(self, indices: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Like `gather`, but the two broadcast away from `dim`. Without `dim`, both are flattened."""
     def tan(self) -> _dualgrad_core_tensor.Tensor:
         """The tangent of each element, in radians."""
     def tan_(self) -> _dualgrad_core_tensor.Tensor:
@@ -715,6 +862,8 @@ class TensorMethods:
         """Like `repeat`, but missing counts in front are 1."""
     def to(self, *targets: _typing.Any, device: _dualgrad_core_types.Device | None = ..., dtype: _dualgrad_core_types.DType | None = ..., non_blocking: _builtins.bool = ..., copy: _builtins.bool = ..., memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to a dtype, a device, or those of another tensor. Copies only when it has to."""
+    def topk(self, k: _builtins.int, dim: _builtins.int = ..., largest: _builtins.bool = ..., sorted: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
+        """The `k` largest or smallest elements along a dimension, always in order, with indices."""
     def transpose(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions."""
     def tril(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -745,6 +894,8 @@ class TensorMethods:
         """Fill with numbers drawn uniformly from [a, b)."""
     def unsqueeze(self, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Insert a dimension of size 1."""
+    def var(self, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The squared deviations from the mean, summed and divided by their count less `correction`."""
     def view(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The same memory in another shape."""
     def view_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:

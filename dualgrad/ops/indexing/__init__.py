@@ -1,3 +1,3 @@
 """Operators that read or write the elements that indices pick."""
 
-from dualgrad.ops.indexing import gather, subscripts
+from dualgrad.ops.indexing import gather, masks, scatter, subscripts

@@ -1,29 +1,30 @@
 """Gathering and scattering along one dimension, from which all other indexing is composed.
 
-In the three primitives the index has as many dimensions as the input. Away from `dim`, each of its
+In the primitives the index has as many dimensions as the input. Away from `dim`, each of its
 sizes is the input's or 1. The index has passed `checked_index`.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import resized, wrap_dim
-from dualgrad.core.tensor import Tensor, storage_of
-from dualgrad.core.types import Array
-from dualgrad.ops import writes
-from dualgrad.ops.families import ALONG_DIMS, DYNAMIC, Pointwise
+from dualgrad.core.shapes import broadcast, resized, wrap_dim
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Shape
+from dualgrad.ops.families import ALONG_DIMS, Pointwise
+from dualgrad.ops.indexing import kernels
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 
 @primitive(Pointwise("iu"), differentiable=False)
 def _check_index(index: Array, low: int, size: int, name: str, error: type[Exception]) -> Array:
     if index.size:
-        least, greatest = np.minimum.reduce(index, None), np.maximum.reduce(index, None)
+        few = index.ravel().tolist() if index.size <= 32 else None  # Python is faster on a few.
+        least, greatest = (min(few), max(few)) if few else (index.min(), index.max())
         if least < low or greatest >= size:
             bad = least if least < low else greatest
             raise error(f"{name}: index {bad} is out of range for a dimension of size {size}")
@@ -36,89 +37,111 @@ def checked_index(
     name: str, index: Tensor, size: int, negative: bool = False, error: type[Exception] = IndexError
 ) -> Tensor:
     """The index as `int64` from 0 to `size - 1`. With `negative`, it may count from the end."""
-    if index.dtype.category is not dtypes.Category.INTEGER:
-        raise error(f"{name}: indices must be integers, got {index.dtype}; convert with .long()")
-    return _check_index(index.to(dtypes.int64), -size if negative else 0, size, name, error)
-
-
-def _key(shape: tuple[int, ...], index: Array, dim: int) -> tuple[Any, ...]:
-    """NumPy's spelling of the elements that an index picks."""
-    if index.size == index.shape[dim] and index.size:
-        return (*[slice(None)] * dim, index.reshape(-1))
-    trailing = range(len(shape) - 1, -1, -1)
-    grid = [np.arange(n).reshape(n, *[1] * d) for n, d in zip(shape, trailing, strict=True)]
-    return (*grid[:dim], index, *grid[dim + 1 :])
+    if (dtype := index.dtype) is not dtypes.int64:
+        if dtype.category is not dtypes.Category.INTEGER:
+            raise error(f"{name}: indices must be integers, got {dtype}; convert with .long()")
+        index = index.long()
+    return _check_index(index, -size if negative else 0, size, name, error)
 
 
 @primitive(ALONG_DIMS)
 def take_along(input: Array, index: Array, dim: int) -> Array:
     """The elements that the index picks."""
-    if index.size == index.shape[dim] and index.size:
-        return input.take(index.reshape(-1), dim)
-    return input[_key(resized(input.shape, dim, 0), index, dim)]
-
-
-def _put_into(target: Array, index: Array, values: Array, dim: int) -> Array:
-    target[_key(resized(target.shape, dim, 0), index, dim)] = values
-    return target
+    return kernels.take(input, index, dim)
 
 
 @primitive(ALONG_DIMS)
 def put_along(input: Array, index: Array, values: Array, dim: int) -> Array:
     """A copy with `values`, shaped like `take_along`'s result, written in. The last write wins."""
-    return _put_into(input.copy(), index, values, dim)
+    return kernels.update(input.copy(), index, values, dim, "put")
 
 
 @primitive(ALONG_DIMS)
 def add_along(input: Array, index: Array, values: Array, dim: int) -> Array:
     """A copy with `values`, shaped like `take_along`'s result, added in."""
-    result = input.copy()
-    if values.size:
-        # `ufunc.at` is fast only for one flat index.
-        before, after = math.prod(input.shape[:dim]), math.prod(input.shape[dim + 1 :])
-        rows = np.arange(before).reshape(*input.shape[:dim], *[1] * (input.ndim - dim))
-        columns = np.arange(after).reshape(input.shape[dim + 1 :])
-        flat = (rows * input.shape[dim] + index) * after + columns
-        np.add.at(result.reshape(-1), flat.reshape(-1), values.reshape(-1))
-    return result
+    return kernels.update(input.copy(), index, values, dim, "sum")
 
 
-def put_along_(target: Tensor, index: Tensor, values: Tensor, dim: int) -> None:
-    """`put_along` in place. Untracked, it takes time in proportion to the values alone."""
-    if writes.is_untracked(target, (index, values)):
-        writes.check_writable(target)
-        _put_into(target._data, index._data, values._data, dim)
-        storage_of(target).written()
-    else:
-        target.copy_(put_along(target, index, values, dim))
+@primitive(ALONG_DIMS)
+def reduce_along(input: Array, index: Array, values: Array, dim: int, combine: str) -> Array:
+    """Like `add_along`, combining by "prod", "amax" or "amin"."""
+    return kernels.update(input.copy(), index, values, dim, combine)
+
+
+def slice_index(name: str, index: Tensor, shape: Shape, dim: int, negative: bool = False) -> Tensor:
+    """A vector of indices of whole slices, checked and laid out for the primitives."""
+    if index._data.ndim > 1:
+        raise IndexError(f"{name}: the index must be a vector, got shape {index._data.shape}")
+    index = checked_index(name, index, shape[dim], negative)
+    layout = resized((1,) * len(shape), dim, math.prod(index._data.shape))
+    return index if index._data.shape == layout else index.reshape(layout)
+
+
+def corner(name: str, shape: Shape, index: Tensor, dim: int) -> Shape:
+    """The part of a shape that an index of as many dimensions reaches."""
+    wanted = resized(index._data.shape, dim, shape[dim])
+    if index.ndim != len(shape) or any(n > m for n, m in zip(wanted, shape, strict=True)):
+        raise RuntimeError(
+            f"{name}: an index of shape {index._data.shape} does not fit an input of shape "
+            f"{shape}; it needs as many dims, and away from dim {dim} none may be larger"
+        )
+    return wanted
+
+
+def cropped(input: Tensor, shape: Shape) -> Tensor:
+    """The first elements along each dimension."""
+    return input if input._data.shape == shape else input[tuple(map(slice, shape))]
 
 
 @operator(METHOD | OUT)
+@numpy_keywords
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """For each place in `index`, the element of `input` there, but at that index along `dim`."""
-    dim = wrap_dim("gather", dim, input.ndim)
-    if not index.numel():
+    dim = wrap_dim("gather", dim, input._data.ndim)
+    if 0 in index._data.shape:
         return input.reshape(-1)[:0].reshape(index.shape).clone()
-    if not (input.ndim and index.ndim):
+    if not (input._data.ndim and index._data.ndim):
         source, places = (x if x.ndim else x[None] for x in (input, index))
         return gather(source, dim, places).reshape(index.shape)
-    wanted = resized(index._data.shape, dim, input._data.shape[dim])
-    if index.ndim != input.ndim or any(n > m for n, m in zip(wanted, input.shape, strict=True)):
-        raise RuntimeError(
-            f"gather: an index of shape {index._data.shape} does not fit an input of shape "
-            f"{input._data.shape}; away from dim {dim} it must be no larger"
-        )
-    if wanted != input._data.shape:
-        input = input[tuple(map(slice, wanted))]
-    return take_along(input, checked_index("gather", index, wanted[dim], error=RuntimeError), dim)
-
-
-@primitive(DYNAMIC, differentiable=False)
-def _nonzero(input: Array) -> Array:
-    return np.ascontiguousarray(np.argwhere(input))
+    shape = corner("gather", input._data.shape, index, dim)
+    index = checked_index("gather", index, shape[dim], error=RuntimeError)
+    return take_along(cropped(input, shape), index, dim)
 
 
 @operator(METHOD | OUT)
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
-    return _nonzero(input if input.ndim else input[None]).unbind(1) if as_tuple else _nonzero(input)
+@numpy_keywords
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along a dimension at a vector of indices."""
+    dim = wrap_dim("index_select", dim, input._data.ndim)
+    if input._data.ndim:
+        return take_along(input, slice_index("index_select", index, input._data.shape, dim), dim)
+    if index.numel() != 1:
+        raise RuntimeError(f"index_select: a 0-d tensor takes one index, got {index.numel()}")
+    return index_select(input[None], 0, index)[0]
+
+
+@operator(METHOD | OUT)
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at indices into the flat order, in the shape of `index`."""
+    flat = checked_index("take", index, input.numel(), negative=True).reshape(-1)
+    return take_along(input.reshape(-1), flat, 0).reshape(index.shape)
+
+
+@operator(METHOD | OUT)
+@numpy_keywords
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """Like `gather`, but the two broadcast away from `dim`. Without `dim`, both are flattened."""
+    if dim is None:
+        input, indices, dim = input.reshape(-1), indices.reshape(-1), 0
+    if input.ndim != indices.ndim:
+        raise RuntimeError(
+            f"take_along_dim: the input has shape {input._data.shape} and the indices "
+            f"{indices._data.shape}; they need as many dims"
+        )
+    dim = wrap_dim("take_along_dim", dim, input.ndim)
+    if not input.ndim:
+        return take_along_dim(input, indices)[0]
+    size = input.shape[dim]
+    outer = broadcast("take_along_dim", *(resized(x.shape, dim, 1) for x in (input, indices)))
+    index = checked_index("take_along_dim", indices, size, negative=True, error=RuntimeError)
+    return take_along(input.expand(resized(outer, dim, size)), index, dim)

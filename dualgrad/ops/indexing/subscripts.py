@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import index as as_integer
 from typing import Any
@@ -10,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core import dtypes, shapes
-from dualgrad.core.tensor import Tensor, storage_of
+from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.data import tensor
-from dualgrad.ops.indexing.gather import checked_index, put_along, put_along_, take_along
+from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.registry import operator
+from dualgrad.ops.registry import METHOD, operator
 from dualgrad.ops.shape.splitting import ALL, check_position, subscript
 
 
@@ -85,6 +87,8 @@ class Picked:
     """Advanced indices as one flat index into a view whose indexed dimensions are adjacent."""
 
     source: Tensor
+    #: The dimensions that were moved to the front to make them adjacent.
+    moved: tuple[int, ...]
     #: The shape of `source` with the indexed dimensions merged into one, at `dim`.
     merged: Shape
     dim: int
@@ -110,17 +114,33 @@ class Picked:
         assert flat is not None
 
         dim, count = min(indices), len(indices)
-        if max(indices) - dim >= count:  # Indices that stand apart put their dimensions first.
-            view, dim = view.movedim(tuple(indices), tuple(range(count))), 0
+        moved = tuple(indices) if max(indices) - dim >= count else ()
+        if moved:  # Indices that stand apart put their dimensions first.
+            view, dim = view.movedim(moved, tuple(range(count))), 0
         before, after = view.shape[:dim], view.shape[dim + count :]
         merged = (*before, math.prod(view.shape[dim : dim + count]), *after)
-        flat = flat.reshape(shapes.resized((1,) * len(merged), dim, math.prod(grid)))
-        return cls(view, merged, dim, flat, (*before, *grid, *after))
+        flat = _shaped(flat, shapes.resized((1,) * len(merged), dim, math.prod(grid)))
+        return cls(view, moved, merged, dim, flat, (*before, *grid, *after))
 
-    def flat_values(self, values: Tensor) -> Tensor:
-        """Values for the picked elements, fit for `put_along` on the merged shape."""
+    def read(self) -> Tensor:
+        """The picked elements."""
+        taken = take_along(_shaped(self.source, self.merged), self.index, self.dim)
+        return _shaped(taken, self.shape)
+
+    def update(self, values: Tensor, combine: str) -> Update:
+        """A write of values that broadcast to the picked elements."""
         flat = shapes.resized(self.merged, self.dim, self.index.shape[self.dim])
-        return _fitted(values, self.shape).expand(self.shape).reshape(flat)
+        values = _shaped(_fitted(values, self.shape).expand(self.shape), flat)
+        target = _shaped(self.source, self.merged)
+        return Update(target, self.index, values, self.dim, combine, restore=self._restore)
+
+    def _restore(self, merged: Tensor) -> Tensor:
+        whole = _shaped(merged, self.source._data.shape)
+        return whole.movedim(tuple(range(len(self.moved))), self.moved) if self.moved else whole
+
+
+def _shaped(input: Tensor, shape: Shape) -> Tensor:
+    return input if input._data.shape == shape else input.reshape(shape)
 
 
 def _fitted(values: Tensor, shape: Shape) -> Tensor:
@@ -141,13 +161,10 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return subscript(input, (key, ...))
     if type(key) is slice and shape:
         return subscript(input, (_normalise(key), ...))
+    if type(key) is Tensor and key.dtype is dtypes.int64 and shape:
+        return Picked.of(input, {0: key}).read()
     view, tensors = _apply_basic(input, key)
-    if not tensors:
-        return view
-    picked = Picked.of(view, tensors)
-    return take_along(picked.source.reshape(picked.merged), picked.index, picked.dim).reshape(
-        picked.shape
-    )
+    return Picked.of(view, tensors).read() if tensors else view
 
 
 @operator(names="Tensor.__setitem__")
@@ -166,10 +183,20 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         mask = mask.reshape(*mask.shape, *(1,) * (view.ndim - first - mask.ndim))
         view.copy_(where(mask, values, view))
         return
-    picked = Picked.of(view, tensors)
-    target, values = picked.source.reshape(picked.merged), picked.flat_values(values)
-    if storage_of(target) is storage_of(view):
-        put_along_(target, picked.index, values, picked.dim)
-    else:
-        written = put_along(target, picked.index, values, picked.dim)
-        picked.source.copy_(written.reshape(picked.source.shape))
+    Picked.of(view, tensors).update(values, "put").write(view)
+
+
+@updating(METHOD, also="index_put_")
+def index_put(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Update:
+    """A copy after `copy[indices] = values` or, with `accumulate`, with every value added in."""
+    if not isinstance(indices, tuple | list) or not all(
+        x is None or isinstance(x, Tensor) for x in indices
+    ):
+        raise TypeError("index_put: indices must be a tuple of tensors, one for each dim")
+    promotion.same_dtype("index_put", input, values)
+    view, tensors = _apply_basic(input, tuple([ALL if x is None else x for x in indices]))
+    if not tensors:
+        raise RuntimeError("index_put: needs at least one index tensor; use copy_() for the whole")
+    return Picked.of(view, tensors).update(values, "sum" if accumulate else "put")

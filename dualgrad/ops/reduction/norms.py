@@ -1,0 +1,150 @@
+"""Norms of vectors. At zero their slope is 0, the subgradient of least norm."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Dims, DType
+from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.keywords import numpy_keywords
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.arguments import check_inexact
+from dualgrad.ops.reduction.kernels import reduce_array
+from dualgrad.ops.registry import EXPORTS, INPLACE, METHOD, OUT, operator, primitive
+
+#: Below these sums of squares, terms that matter may have underflowed.
+_TOO_SMALL = {4: 1e-30, 8: 1e-290}
+
+
+@primitive(ALONG_DIMS)
+def euclidean_norm(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
+    """The 2-norm in single or double precision, even where the squares are out of range."""
+    sizes = np.abs(input) if input.dtype.kind == "c" else input
+    total = reduce_array(np.add, sizes * sizes, dims, keepdim)
+    least, most = (total.min(), total.max()) if total.ndim and input.size else (total, total)
+    if not input.size or (least > _TOO_SMALL[sizes.itemsize] and most < np.inf):
+        return np.sqrt(total)
+    _, exponent = np.frexp(reduce_array(np.maximum, np.abs(sizes), dims, True))
+    total = reduce_array(np.add, np.square(np.ldexp(sizes, -exponent)), dims, keepdim)
+    return np.ldexp(np.sqrt(total), exponent.reshape(total.shape))
+
+
+def squared_magnitude(input: Tensor) -> Tensor:
+    """`abs(input) ** 2`, without the kink of `abs`."""
+    return input.real.square() + input.imag.square() if input.is_complex() else input.square()
+
+
+def _power_norm(input: Tensor, p: float, dims: tuple[int, ...], keepdim: bool) -> Tensor:
+    """The elements are first divided by the dominant one, so that no power overflows."""
+    sizes = input.detach().abs()
+    top = sizes.amax(dims, True) if p > 0 else sizes.amin(dims, True)
+    degenerate = (top == 0) | (top == math.inf)
+    scaled = where(degenerate, 1, input / where(degenerate, 1, top))
+    if p > 0 and p % 2 == 0:  # A polynomial, whose higher derivatives `abs` would lose at 0.
+        powers = squared_magnitude(scaled) ** (p / 2)
+    elif p > 2:
+        powers = scaled.abs() ** p
+    else:
+        at_zero = scaled == 0
+        powers = where(at_zero, 0, where(at_zero, 1, scaled).abs() ** p)
+    result = where(degenerate, top, powers.sum(dims, True) ** (1 / p) * top)
+    return result if keepdim else result.squeeze(dims)
+
+
+def p_norm(name: str, input: Tensor, p: float, dim: Dims | None, keepdim: bool) -> Tensor:
+    """`vector_norm`, on behalf of the named operator."""
+    check_inexact(name, input.dtype)
+    if input.dtype is dtypes.float16:
+        return p_norm(name, input.float(), p, dim, keepdim).half()
+    if isinstance(p, complex):
+        raise RuntimeError(f"{name}: the order must be real, got {p}")
+    shape = input._data.shape
+    dims = wrap_dims(name, dim, len(shape))
+    if p == 2:
+        return euclidean_norm(input, dims, keepdim)
+    if (p < 0 or p == math.inf) and any(shape[d] == 0 for d in dims):
+        raise RuntimeError(f"{name}: an empty dim of shape {shape} has no norm of order {p}")
+    if p == 1 or 0 in shape:
+        return input.abs().sum(dims, keepdim)
+    if p == 0:
+        return where(input == 0, input.abs(), 1).sum(dims, keepdim)
+    if p in (math.inf, -math.inf):
+        return input.abs().amax(dims, keepdim) if p > 0 else input.abs().amin(dims, keepdim)
+    return _power_norm(input, float(p), dims, keepdim)
+
+
+def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+    if dtype is None:
+        return input
+    check_inexact(name, input.dtype)
+    if dtype.category is not input.dtype.category or dtype.itemsize < input.dtype.itemsize:
+        raise RuntimeError(
+            f"{name}: dtype {dtype} must be of the same kind as the input's {input.dtype}, and no "
+            "narrower; convert with .to() first"
+        )
+    return input.to(dtype)
+
+
+@operator(OUT, names="linalg.vector_norm")
+@numpy_keywords
+def vector_norm(
+    x: Tensor,
+    ord: float = 2,
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)` along dimensions, without overflow or underflow.
+
+    Order `inf` is the largest magnitude, `-inf` the smallest, and 0 counts the nonzero elements.
+    """
+    return p_norm("vector_norm", _converted("vector_norm", x, dtype), ord, dim, keepdim)
+
+
+@operator(METHOD | OUT)
+@numpy_keywords
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
+    input = _converted("norm", input, dtype)
+    if p == "nuc":
+        dims = tuple(range(input.ndim)) if dim is None else as_ints("norm", dim)
+        nuclear: Tensor = EXPORTS["linalg.matrix_norm"].value(input, p, dims, keepdim)
+        return nuclear
+    if p is None or p == "fro":
+        return p_norm("norm", input, 2, dim, keepdim)
+    if isinstance(p, str):
+        raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
+    return p_norm("norm", input, p, dim, keepdim)
+
+
+@operator(METHOD)
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The norm of order `p` of `input - other`."""
+    return p_norm("dist", input - other, p, None, False)
+
+
+@operator(METHOD | INPLACE | OUT)
+@numpy_keywords
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
+    if isinstance(p, complex) or isinstance(maxnorm, complex) or p <= 0 or maxnorm < 0:
+        raise RuntimeError(f"renorm: needs p > 0 and maxnorm >= 0, got {p} and {maxnorm}")
+    if input.ndim < 2:
+        raise RuntimeError(f"renorm: needs at least 2 dimensions, got shape {input._data.shape}")
+    dim = wrap_dim("renorm", dim, input.ndim)
+    norms = p_norm("renorm", input, p, [d for d in range(input.ndim) if d != dim], True)
+    too_long = norms > maxnorm
+    # The margin keeps rounding from leaving a slice just above the limit.
+    return input * where(too_long, maxnorm / (where(too_long, norms, 1) + 1e-7), 1)

@@ -1,0 +1,125 @@
+"""Running totals, products and extremes, and sums in log space."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import resized, wrap_dims
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Dims, DType
+from dualgrad.ops import promotion
+from dualgrad.ops.creation.factories import iota
+from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.keywords import numpy_keywords
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.arguments import check_ordered, lanes, widened
+from dualgrad.ops.reduction.extrema import Selected, selected
+from dualgrad.ops.reduction.kernels import accumulate_array
+from dualgrad.ops.reduction.recurrence import recur
+from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
+
+
+@primitive(ALONG_DIMS)
+def _cumsum(input: Array, dim: int) -> Array:
+    return accumulate_array(np.add, input, dim)
+
+
+@primitive(ALONG_DIMS)
+def _cumprod(input: Array, dim: int) -> Array:
+    return accumulate_array(np.multiply, input, dim)
+
+
+@primitive(ALONG_DIMS, differentiable=False)
+def running_extreme(input: Array, dim: int, largest: bool) -> Array:
+    """The largest or smallest element so far, as a constant."""
+    return accumulate_array(np.maximum if largest else np.minimum, input, dim)
+
+
+def positions(like: Tensor, dim: int) -> Tensor:
+    """The indices along one dimension of a tensor, shaped to broadcast against it."""
+    size = like._data.shape[dim]
+    return iota(size).reshape(resized((1,) * like.ndim, dim, size))
+
+
+@operator(METHOD | INPLACE | OUT)
+@numpy_keywords
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running total along a dimension. Integers and booleans add up in `int64`."""
+    result = _cumsum(*lanes("cumsum", widened(input, dtype), dim))
+    return result if input._data.ndim else result[0]
+
+
+@operator(METHOD | INPLACE | OUT)
+@numpy_keywords
+def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """The running product along a dimension. Its derivatives are exact at zeros."""
+    result = _cumprod(*lanes("cumprod", widened(input, dtype), dim))
+    return result if input._data.ndim else result[0]
+
+
+def _records(name: str, input: Tensor, dim: int, largest: bool) -> Selected:
+    check_ordered(name, input)
+    source, dim = lanes(name, input, dim)
+    is_record = (source == running_extreme(source, dim, largest)) | (source != source)
+    return selected(input, running_extreme(is_record * positions(source, dim), dim, True), dim)
+
+
+@operator(METHOD | OUT)
+@numpy_keywords
+def cummax(input: Tensor, dim: int) -> Selected:
+    """The largest element so far along a dimension, with its latest index."""
+    return _records("cummax", input, dim, True)
+
+
+@operator(METHOD | OUT)
+@numpy_keywords
+def cummin(input: Tensor, dim: int) -> Selected:
+    """The smallest element so far along a dimension, with its latest index."""
+    return _records("cummin", input, dim, False)
+
+
+# Note [Sums in log space]
+# Each term is divided by the largest before it is summed. That factor cancels, so it is a constant
+# to every derivative, and the weights come from exact differences however large the elements are.
+# Where every element is -inf the sum is 0. It is replaced by 1, so that the slopes there are 0.
+
+
+def _finite(top: Tensor) -> Tensor:
+    limit = float(np.finfo(top._data.dtype).max)
+    return top.maximum(-limit).minimum(limit)
+
+
+def _rescaled_log(total: Tensor, top: Tensor) -> Tensor:
+    return where(top == -math.inf, 1, total).log() + top
+
+
+@operator(METHOD | OUT, names="logsumexp special.logsumexp")
+@numpy_keywords
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
+    if input.dtype is dtypes.float16:
+        return logsumexp(input.float(), dim, keepdim).half()
+    input = promotion.convert(input, promotion.inexact(input.dtype))
+    dims = wrap_dims("logsumexp", dim, input._data.ndim)
+    if 0 in input._data.shape:
+        return input.sum(dims, keepdim).log()
+    top = input.detach().real.amax(dims, True)
+    total = (input - _finite(top)).exp().sum(dims, keepdim)
+    return _rescaled_log(total, top if keepdim else top.reshape(total._data.shape))
+
+
+@operator(METHOD | OUT)
+@numpy_keywords
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
+    if input.dtype is dtypes.float16:
+        return logcumsumexp(input.float(), dim).half()
+    source, dim = lanes("logcumsumexp", input.to(promotion.inexact(input.dtype)), dim)
+    top = running_extreme(source.real, dim, True)
+    scale = _finite(top)
+    decay = (scale.roll(1, dim) - scale).exp().to(source.dtype)
+    result = _rescaled_log(recur(decay, (source - scale).exp(), dim, False), top)
+    return result if input.ndim else result[0]
