@@ -106,8 +106,8 @@ def interpolate(draw, rank):
     filters = [["linear"], ["bilinear", "bicubic"] * 2, ["trilinear"]][rank - 1]
     mode = draw.choice(["nearest", "nearest-exact", "area", *filters])
     old = draw.ints(rank, 2, 9)
-    # Where the size stays, PyTorch's nearest gradient ignores the factor and its result does not.
-    barely = [1.0625] if mode in filters else []
+    # In other modes, PyTorch's gradient disagrees with its result if a factor keeps the size.
+    barely = [1.0625] if mode in ("linear", "trilinear") else []
     factors = tuple(draw.choice([0.5, 0.625, 1.5, 2.0, 2.75, *barely]) for _ in old)
     size, factors = (draw.ints(rank, 1, 12), None) if draw.flag() else (None, factors)
     corners = draw.flag() if mode in filters else None
@@ -189,14 +189,14 @@ def test_random_arguments(name, make, rank):
     compare(name, make, rank, TRIALS)
 
 
-@pytest.mark.parametrize(("name", "make", "rank"), [c for c in CASES if c[2] == 2])
+@pytest.mark.parametrize(("name", "make", "rank"), CASES)
 def test_the_paths_for_large_inputs(name, make, rank, monkeypatch):
     monkeypatch.setattr(sliding, "_sliding", sliding._Sliding)
     monkeypatch.setattr(sliding, "_BLOCK", 16)
     monkeypatch.setattr(sliding, "_COLUMNS", 8)
     monkeypatch.setattr(resampling, "_DENSE", 0)
     monkeypatch.setattr(resampling, "_CACHED", 0)
-    compare(name, make, rank, TRIALS // 2)
+    compare(name, make, rank, TRIALS // 3)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
+
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Dims, Shape
+from dualgrad.core.types import Array, Dims, Shape
 
 
 def per_axis(name: str, what: str, value: Dims, rank: int, least: int = 1) -> Shape:
@@ -113,3 +115,9 @@ def adaptive_size(name: str, size: Shape, output_size: object) -> Shape:
         )
     sizes = [old if new is None else new for old, new in zip(size, given, strict=True)]
     return per_axis(name, "output_size", sizes, len(size), 0)
+
+
+def adaptive_windows(size: int, count: int) -> tuple[Array, Array]:
+    """Columns with the start and end of each window. Number `i` covers `[i, i + 1) / count`."""
+    edges = np.arange(count + 1)[:, None] * size
+    return edges[:-1] // count, -(-edges[1:] // count)

@@ -10,6 +10,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
 from dualgrad.functional.spatial.arguments import (
     adaptive_size,
+    adaptive_windows,
     pooling_window,
     require_kind,
     spatial_size,
@@ -39,9 +40,7 @@ def _sliding_mean(size: int, count: int, kernel: int, stride: int, padding: int,
 
 
 def _adaptive_mean(size: int, count: int) -> Taps:
-    """Window `i` covers `size * [i, i + 1) / count`."""
-    edges = np.arange(count + 1)[:, None] * size
-    starts, ends = edges[:-1] // count, -(-edges[1:] // count)
+    starts, ends = adaptive_windows(size, count)
     return _ranges(starts, ends, ends - starts)
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
@@ -85,7 +87,8 @@ def _taps(
     below = x.detach().floor()
     t = x - below
     if mode == "bilinear":
-        return stack([below, below + 1]), stack([1 - t, t])
+        second = tensor([[[False]], [[True]]])
+        return below + second, where(second, t, 1 - t)
     pixels = below + (iota(4) - 1).reshape(4, 1, 1)
     weights = [
         cubic_far(1 + t, SHARP),
@@ -130,20 +133,20 @@ def grid_sample(
         return grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners).half()
     (batch, channels), corners = input.shape[:2], bool(align_corners)
     size, points = spatial_size("grid_sample", input, input.ndim - 2), math.prod(grid.shape[:-1])
-    last = tensor([[length - 1] for length in reversed(size)], dtype=grid.dtype)
-    x = grid.reshape(points, len(size)).T.contiguous()
-    x = (x + 1) * (last / 2) if corners else (x + 1) * ((last + 1) / 2) - 0.5
+    lengths = np.array(size[::-1], grid.dtype.numpy)[:, None]
+    last, x = tensor(lengths - 1), grid.reshape(points, len(size)).T.contiguous() + 1
+    x = x * tensor((lengths - 1) / 2) if corners else x * tensor(lengths / 2) - 0.5
     pixels, weights = _taps(x, last, mode, padding_mode, corners)
 
     # A frame of zeros stands for all that is outside. NaN goes there too, and has a NaN weight.
     framed = constant_pad_nd(input.transpose(0, 1), (1, 1) * len(size))
-    pixels = where(pixels >= 0, pixels.minimum(last + 1) + 1, 0).long()
-    index = iota(batch)[:, None].expand(batch, math.prod(grid.shape[1:-1])).reshape(points)
-    for length, along in zip(size, reversed(pixels.unbind(1)), strict=True):
-        index = index[..., None, :] * (length + 2) + along
+    pixels = where(pixels >= 0, pixels.minimum(tensor(lengths)) + 1, 0).long()
+    index = iota(points) // (points // batch if points else 1)
+    for axis, length in enumerate(size, 1):  # Each axis adds a dimension of taps.
+        index = (index * (length + 2)).unsqueeze(-2) + pixels.select(1, -axis)
     values = take_along(framed.flatten(1), index.reshape(1, -1), 1).reshape(channels, *index.shape)
-    for along in weights.unbind(1):
-        values = (values * along).sum(-2)
+    for axis in range(len(size)):
+        values = (values * weights.select(1, axis)).sum(-2)
     return values.reshape(channels, *grid.shape[:-1]).transpose(0, 1).contiguous()
 
 

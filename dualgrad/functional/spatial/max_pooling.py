@@ -10,12 +10,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
 from dualgrad.functional.spatial.arguments import (
     Window,
     adaptive_size,
+    adaptive_windows,
     per_axis,
     pooling_window,
     require_kind,
@@ -84,11 +87,9 @@ def _max_among(input: Tensor, positions: list[Tensor], return_indices: bool) -> 
 
 
 def _adaptive_positions(size: int, count: int) -> Tensor:
-    """Window `i` covers `size * [i, i + 1) / count`. A short one repeats its last position."""
-    edges = iota(count + 1)[:, None] * size
-    longest = (size + count - math.gcd(size, count) - 1) // count + 1 if count else 1
-    positions = edges[:-1] // (count or 1) + iota(longest)
-    return positions.minimum((edges[1:] - 1) // (count or 1))[None]
+    """A window shorter than the longest repeats its last position."""
+    starts, ends = adaptive_windows(size, count)
+    return tensor(np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)[None])
 
 
 def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indices: bool) -> Any:
@@ -122,7 +123,7 @@ def _fractional_positions(size: int, count: int, kernel: int, phase: Tensor) -> 
     steps, last = iota(count), size - kernel
     step = last / max(count - 1, 1)
     starts = ((steps + phase) * step).long() - (phase * step).long()
-    starts = where((steps == count - 1) | (starts > last) | (starts < 0), last, starts)
+    starts = where(steps == count - 1, last, starts.clamp(0, last))
     return starts[..., None] + iota(kernel)
 
 

@@ -22,7 +22,7 @@ from dualgrad.ops.registry import primitive
 from dualgrad.ops.shape.splitting import ALL
 
 #: The elements in a block. It grows, up to the limit, to keep enough columns for a fast product.
-_BLOCK, _COLUMNS, _LIMIT = 1 << 17, 1024, 1 << 23
+_BLOCK, _COLUMNS, _LIMIT = 1 << 16, 1024, 1 << 23
 
 
 class _Sliding:
@@ -37,12 +37,14 @@ class _Sliding:
         kernel, stride, padding, dilation = window
         self.kernel, self.counts = kernel, counts or window.counts("convolve", shape[2:])
         spans = zip(size, padding, window.spanned(self.counts), strict=True)
-        self.padded = (batch, channels, *[max(n + p, span + 2 * p) for n, p, span in spans])
+        padded = [max(n + p, span + 2 * p) for n, p, span in spans]
         self.inside = (..., *[slice(p, p + n) for p, n in zip(padding, size, strict=True)])
-        surplus = self.padded[-1] - self.counts[-1]
-        wide = widen and stride[-2:] == (1, 1) and 3 * surplus <= self.counts[-1]
-        self.surplus = surplus if wide else 0
-        places = (*self.counts[:-1], self.counts[-1] + self.surplus)
+        places, self.overhang = list(self.counts), 0
+        pitch = max(size[-1] + padding[-1], places[-1])  # Neighbouring rows share their padding.
+        if widen and stride[-2:] == (1, 1) and 3 * pitch <= 4 * places[-1]:
+            self.overhang = padded[-1] - places[-1]
+            padded[-1] = places[-1] = pitch
+        self.padded = (batch, channels, *padded)
 
         sample, channel, *steps = [math.prod(self.padded[d + 1 :]) for d in range(len(shape))]
         taps, moves = (map(int.__mul__, steps, by) for by in (dilation, stride))
@@ -66,14 +68,14 @@ class _Sliding:
     def blank(self, dtype: np.dtype[Any], fill: float = 0) -> tuple[Array, Array]:
         """New padded memory, seen as the input and as its windows."""
         size = math.prod(self.padded)
-        memory = np.zeros(size + self.surplus, dtype)
+        memory = np.zeros(size + self.overhang, dtype)
         if fill:
             memory[:] = fill
         return memory[:size].reshape(self.padded)[self.inside], self._windows_in(memory)
 
     def windows(self, input: Array, fill: float = 0) -> Array:
         """The input's windows, of shape (channels, *kernel, batch, *places)."""
-        if input.shape == self.padded and not self.surplus:
+        if input.shape == self.padded and not self.overhang:
             return self._windows_in(np.ascontiguousarray(input))
         inside, windows = self.blank(input.dtype, fill)
         inside[...] = input
@@ -85,7 +87,7 @@ class _Sliding:
 
     def matrices(self, block: Array, groups: int) -> Array:
         """A block of windows or outputs as a matrix for each group, a column for each place."""
-        if self.surplus and block.shape[-1] == self.counts[-1]:
+        if self.overhang and block.shape[-1] < self.shape[-1]:
             narrow, block = block, np.zeros((*block.shape[:-1], self.shape[-1]), block.dtype)
             block[..., : self.counts[-1]] = narrow
         columns = math.prod(block.shape[-len(self.counts) - 1 :])
@@ -161,8 +163,15 @@ def convolve_input(
     shape = (len(output), weight.shape[1] * groups, *size)
     if not (output.size and weight.size):
         return np.zeros(shape, output.dtype)
-    window = Window(weight.shape[2:], stride, padding, dilation)
-    plan = _sliding(shape, window, None, _is_finite(weight))
+    window, finite = Window(weight.shape[2:], stride, padding, dilation), _is_finite(weight)
+    margins = tuple([d * (k - 1) - p for k, _, p, d in zip(*window, strict=True)])
+    if finite and max(stride) == 1 and min(margins) >= 0 and len(weight) <= shape[1]:
+        # Copying the output's windows is then less work than adding up the input's.
+        mirrored = np.flip(weight, tuple(range(2, weight.ndim)))
+        swapped = mirrored.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        filters = swapped.reshape(shape[1], -1, *window.kernel)
+        return PRIMITIVES["convolve"].kernel(output, filters, stride, margins, dilation, groups)
+    plan = _sliding(shape, window, None, finite)
     result, windows = plan.blank(_summing(output.dtype))
     filters = weight.reshape(groups, len(weight) // groups, -1).mT
     for key in plan.blocks():
