@@ -9,6 +9,8 @@ import dualgrad.core.generator as _dualgrad_core_generator
 import dualgrad.core.shapes as _dualgrad_core_shapes
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
+import dualgrad.functional.losses.ctc as _dualgrad_functional_losses_ctc
+import dualgrad.functional.norms as _dualgrad_functional_norms
 import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
@@ -104,6 +106,8 @@ def _make_dual(primal: _dualgrad_core_tensor.Tensor, tangent: _dualgrad_core_ten
     """A tensor with the value of `primal` that carries `tangent` at the given level."""
 def _unpack_dual(dual: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_autograd_forward_ad.UnpackedDualTensor:
     """A tensor's value and its tangent at the given level."""
+def _weight_norm(v: _dualgrad_core_tensor.Tensor, g: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A weight with the directions of `v` and the lengths `g`. See `norm_except_dim`."""
 def abs(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The magnitude of each element."""
 def abs_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -144,6 +148,10 @@ def all(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | No
     """Whether no element is zero, along dimensions or in the whole tensor."""
 def allclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _builtins.bool:
     """Whether `abs(input - other) <= atol + rtol * abs(other)` everywhere."""
+def alpha_dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """Dropout for `selu` networks, which keeps a mean of 0 and a variance of 1."""
+def alpha_dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """Dropout for `selu` networks, which keeps a mean of 0 and a variance of 1."""
 def amax(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The largest element along dimensions, or of all. Ties share the gradient equally."""
 def amin(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -220,8 +228,16 @@ def atanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The inverse hyperbolic tangent of each element."""
 def avg_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., count_include_pad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """The mean of each window that slides over signals."""
+def batch_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, training: _builtins.bool, momentum: _builtins.float, eps: _builtins.float, cudnn_enabled: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`nn.functional.batch_norm`, with the weight and the bias first."""
+def batch_norm_update_stats(input: _dualgrad_core_tensor.Tensor, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, momentum: _builtins.float) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+    """Each channel's mean and biased variance. The running ones move as in `batch_norm`."""
 def bernoulli(input: _dualgrad_core_tensor.Tensor, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
+def bilinear(input1: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, along the last dimension."""
+def binary_cross_entropy_with_logits(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None = ..., pos_weight: _dualgrad_core_tensor.Tensor | None = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """The binary cross-entropy of logits. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def bitwise_and(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The bits that are set in both."""
 def bitwise_and_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -262,6 +278,10 @@ def ceil(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tens
     """Each element rounded up."""
 def ceil_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded up."""
+def celu(input: _dualgrad_core_tensor.Tensor, alpha: _builtins.float = ..., inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
+def celu_(input: _dualgrad_core_tensor.Tensor, alpha: _builtins.float = ..., inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
 def channel_shuffle(input: _dualgrad_core_tensor.Tensor, groups: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Split the channels into groups, and deal them out one from each group in turn."""
 def chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -330,10 +350,16 @@ def cosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tens
     """The hyperbolic cosine of each element."""
 def cosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic cosine of each element."""
+def cosine_embedding_loss(input1: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A hinge loss on the cosine of two rows. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+def cosine_similarity(x1: _dualgrad_core_tensor.Tensor, x2: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., eps: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+    """The cosine of the angle between vectors along a dimension. No norm counts below `eps`."""
 def count_nonzero(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The number of elements that are not zero, along dimensions or in the whole tensor."""
 def cov(input: _dualgrad_core_tensor.Tensor, *, correction: _builtins.int = ..., fweights: _dualgrad_core_tensor.Tensor | None = ..., aweights: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The covariance matrix of the rows, whose columns are observations."""
+def ctc_loss(log_probs: _dualgrad_core_tensor.Tensor, targets: _dualgrad_core_tensor.Tensor, input_lengths: _dualgrad_functional_losses_ctc.Lengths, target_lengths: _dualgrad_functional_losses_ctc.Lengths, blank: _builtins.int = ..., reduction: _builtins.int = ..., zero_infinity: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """The loss of unaligned sequences. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def cummax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The largest element so far along a dimension, with its latest index."""
 def cummin(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -380,6 +406,16 @@ def divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Oper
     """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
 def divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+def dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
+def dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
+def embedding(weight: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, padding_idx: _builtins.int = ..., scale_grad_by_freq: _builtins.bool = ..., sparse: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """`nn.functional.embedding`, with the table first. A negative `padding_idx` means none."""
+def embedding_bag(weight: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, offsets: _dualgrad_core_tensor.Tensor, scale_grad_by_freq: _builtins.bool = ..., mode: _builtins.int = ..., sparse: _builtins.bool = ..., per_sample_weights: _dualgrad_core_tensor.Tensor | None = ..., include_last_offset: _builtins.bool = ..., padding_idx: _builtins.int | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+    """The sum (`mode=0`), mean (1) or maximum (2) of each bag of rows, and three tensors more."""
+def embedding_renorm_(input: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, max_norm: _builtins.float, norm_type: _builtins.float) -> _dualgrad_core_tensor.Tensor:
+    """Shorten those of the indexed rows whose norm is above `max_norm`. No derivative sees it."""
 def empty(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor whose values are yet to be written."""
 def empty_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
@@ -418,6 +454,14 @@ def expm1_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """`exp(input) - 1`, accurate for small elements."""
 def eye(n: _builtins.int, m: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A matrix with ones on the diagonal and zeros elsewhere."""
+def feature_alpha_dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`alpha_dropout` of whole channels, for an input of shape (N, C, ...)."""
+def feature_alpha_dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`alpha_dropout` of whole channels, for an input of shape (N, C, ...)."""
+def feature_dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`dropout` of whole channels, for an input of shape (N, C, H, W) or (N, C, L)."""
+def feature_dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`dropout` of whole channels, for an input of shape (N, C, H, W) or (N, C, L)."""
 def fill_(input: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Set every element to one value."""
 def fix(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -484,14 +528,24 @@ def grid_sampler_2d(input: _dualgrad_core_tensor.Tensor, grid: _dualgrad_core_te
     """`functional.grid_sample`, with each mode given by its place in that function's lists."""
 def grid_sampler_3d(input: _dualgrad_core_tensor.Tensor, grid: _dualgrad_core_tensor.Tensor, interpolation_mode: _builtins.int, padding_mode: _builtins.int, align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`functional.grid_sample`, with each mode given by its place in that function's lists."""
+def group_norm(input: _dualgrad_core_tensor.Tensor, num_groups: _builtins.int, weight: _dualgrad_core_tensor.Tensor | None = ..., bias: _dualgrad_core_tensor.Tensor | None = ..., eps: _builtins.float = ..., cudnn_enabled: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Normalise each sample's groups of channels, then scale and shift each channel."""
+def gru(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], params: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], has_biases: _builtins.bool | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], num_layers: _builtins.int, dropout: _builtins.float, train: _builtins.float, bidirectional: _builtins.bool, batch_first: _builtins.bool) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Run layers of `gru_cell` along sequences. Returns the output, then the last state."""
+def gru_cell(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor, w_ih: _dualgrad_core_tensor.Tensor, w_hh: _dualgrad_core_tensor.Tensor, b_ih: _dualgrad_core_tensor.Tensor | None = ..., b_hh: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The next state of a gated recurrent unit, with gates in the order reset, update, new."""
 def gt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input > other`."""
 def gt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input > other`."""
+def hardshrink(input: _dualgrad_core_tensor.Tensor, lambd: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element if its magnitude is above `lambd`, else zero."""
 def heaviside(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
 def heaviside_(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+def hinge_embedding_loss(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A hinge loss on distances. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def hypot(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
 def hypot_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -520,6 +574,8 @@ def index_reduce(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index:
     """Like `index_add`, combining as `scatter_reduce` does."""
 def index_select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The slices along a dimension at a vector of indices."""
+def instance_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, use_input_stats: _builtins.bool, momentum: _builtins.float, eps: _builtins.float, cudnn_enabled: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
+    """`nn.functional.instance_norm`, with the weight and the bias first."""
 def is_complex(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are complex."""
 def is_floating_point(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
@@ -540,8 +596,12 @@ def isposinf(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.
     """Where the element is plus infinity."""
 def isreal(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Where the imaginary part is zero."""
+def kl_div(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, reduction: _builtins.int = ..., *, log_target: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """`target * (log(target) - input)`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def kthvalue(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The `k`-th smallest element along a dimension, counting from 1, with its index."""
+def layer_norm(input: _dualgrad_core_tensor.Tensor, normalized_shape: _dualgrad_core_types.Dims, weight: _dualgrad_core_tensor.Tensor | None = ..., bias: _dualgrad_core_tensor.Tensor | None = ..., eps: _builtins.float = ..., cudnn_enable: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Bring the last dimensions to mean 0 and variance 1, then scale and shift each element."""
 def lcm(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The least common multiple of each pair of elements."""
 def lcm_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -588,7 +648,7 @@ def log2_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of each element to base 2."""
 def log_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The natural logarithm of each element."""
-def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
 def logaddexp(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
@@ -616,10 +676,16 @@ def logspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Oper
     """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
 def logsumexp(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
+def lstm(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], params: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], has_biases: _builtins.bool | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], num_layers: _builtins.int, dropout: _builtins.float, train: _builtins.float, bidirectional: _builtins.bool, batch_first: _builtins.bool) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Run layers of `lstm_cell` along sequences. Returns the output, then the last state."""
+def lstm_cell(input: _dualgrad_core_tensor.Tensor, hx: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], w_ih: _dualgrad_core_tensor.Tensor, w_hh: _dualgrad_core_tensor.Tensor, b_ih: _dualgrad_core_tensor.Tensor | None = ..., b_hh: _dualgrad_core_tensor.Tensor | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """The next hidden and cell state of an LSTM. Its gates are input, forget, cell and output."""
 def lt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
 def lt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
+def margin_ranking_loss(input1: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A hinge loss on the order of two scores. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def masked_fill(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """A copy with one value wherever the mask holds."""
 def masked_fill_(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -712,8 +778,16 @@ def narrow(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _buil
     """`length` consecutive slices along a dimension."""
 def narrow_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`length` consecutive slices along a dimension."""
+def native_batch_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, training: _builtins.bool, momentum: _builtins.float, eps: _builtins.float) -> _dualgrad_functional_norms.Three:
+    """The result of `batch_norm`, then the batch's means and reciprocal standard deviations."""
 def native_channel_shuffle(input: _dualgrad_core_tensor.Tensor, groups: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Split the channels into groups, and deal them out one from each group in turn."""
+def native_dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool | None) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+    """The result of `dropout`, and the mask of the elements that it kept."""
+def native_group_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, N: _builtins.int, C: _builtins.int, HxW: _builtins.int, group: _builtins.int, eps: _builtins.float) -> _dualgrad_functional_norms.Three:
+    """The result of `group_norm`, the means, and the reciprocals of the standard deviations."""
+def native_layer_norm(input: _dualgrad_core_tensor.Tensor, normalized_shape: _dualgrad_core_types.Dims, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, eps: _builtins.float) -> _dualgrad_functional_norms.Three:
+    """The result of `layer_norm`, the means, and the reciprocals of the standard deviations."""
 def ne(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where the elements differ."""
 def ne_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -734,6 +808,8 @@ def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _builtins.bool = .
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
 def norm(input: _dualgrad_core_tensor.Tensor, p: _builtins.float | _builtins.str | None = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
+def norm_except_dim(v: _dualgrad_core_tensor.Tensor, pow: _builtins.int = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """The norm of each slice along a dimension, shaped to broadcast. `dim=-1` gives that of all."""
 def not_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where the elements differ."""
 def not_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -744,6 +820,8 @@ def ones(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | No
     """A tensor of ones."""
 def ones_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor of ones, with the shape and dtype of another."""
+def pairwise_distance(x1: _dualgrad_core_tensor.Tensor, x2: _dualgrad_core_tensor.Tensor, p: _builtins.float = ..., eps: _builtins.float = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
 def permute(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Reorder the dimensions."""
 def permute_copy(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -752,6 +830,8 @@ def pixel_shuffle(input: _dualgrad_core_tensor.Tensor, upscale_factor: _builtins
     """Turn each `r * r` channels into one that is `r` times as high and as wide."""
 def pixel_unshuffle(input: _dualgrad_core_tensor.Tensor, downscale_factor: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Turn each `r` by `r` block of pixels into `r * r` channels, undoing `pixel_shuffle`."""
+def poisson_nll_loss(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, log_input: _builtins.bool, full: _builtins.bool, eps: _builtins.float, reduction: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """Minus the log-likelihood of counts. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def polar(abs: _dualgrad_core_tensor.Tensor, angle: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Complex numbers from their magnitudes and arguments."""
 def polygamma(n: _builtins.int, input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -762,6 +842,8 @@ def pow(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Oper
     """Each element raised to a power."""
 def pow_(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Each element raised to a power."""
+def prelu(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """`leaky_relu` with a tensor of slopes: one for all, or one for each channel in dim 1."""
 def prod(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The product along dimensions, or of all elements. Its derivatives are exact at zeros."""
 def put(input: _dualgrad_core_tensor.Tensor, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -810,12 +892,26 @@ def reshape(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Di
     """The same elements in another shape: a view if the strides allow it, else a copy."""
 def result_type(tensor: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_types.DType:
     """The dtype that arithmetic on two tensors or numbers gives."""
+def rms_norm(input: _dualgrad_core_tensor.Tensor, normalized_shape: _dualgrad_core_types.Dims, weight: _dualgrad_core_tensor.Tensor | None = ..., eps: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Divide by the root mean square of the last dimensions, then scale each element."""
+def rnn_relu(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], params: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], has_biases: _builtins.bool | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], num_layers: _builtins.int, dropout: _builtins.float, train: _builtins.float, bidirectional: _builtins.bool, batch_first: _builtins.bool) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Run layers of `rnn_relu_cell` along sequences. Returns the output, then the last state."""
+def rnn_relu_cell(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor, w_ih: _dualgrad_core_tensor.Tensor, w_hh: _dualgrad_core_tensor.Tensor, b_ih: _dualgrad_core_tensor.Tensor | None = ..., b_hh: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The next state, `relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
+def rnn_tanh(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], params: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], has_biases: _builtins.bool | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], num_layers: _builtins.int, dropout: _builtins.float, train: _builtins.float, bidirectional: _builtins.bool, batch_first: _builtins.bool) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Run layers of `rnn_tanh_cell` along sequences. Returns the output, then the last state."""
+def rnn_tanh_cell(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor.Tensor, w_ih: _dualgrad_core_tensor.Tensor, w_hh: _dualgrad_core_tensor.Tensor, b_ih: _dualgrad_core_tensor.Tensor | None = ..., b_hh: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The next state, `tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
 def roll(input: _dualgrad_core_tensor.Tensor, shifts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Shift elements along dimensions, wrapping around. Without `dims`, shift the flat order."""
 def round(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
 def round_(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+def rrelu(input: _dualgrad_core_tensor.Tensor, lower: _builtins.float = ..., upper: _builtins.float = ..., training: _builtins.bool = ..., generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) in training, and else with their mean."""
+def rrelu_(input: _dualgrad_core_tensor.Tensor, lower: _builtins.float = ..., upper: _builtins.float = ..., training: _builtins.bool = ..., generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) in training, and else with their mean."""
 def rsqrt(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """One divided by the square root of each element."""
 def rsqrt_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -832,6 +928,10 @@ def select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _buil
     """The slice at one index, without that dimension."""
 def select_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The slice at one index, without that dimension."""
+def selu(input: _dualgrad_core_tensor.Tensor, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+def selu_(input: _dualgrad_core_tensor.Tensor, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
 def sgn(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element divided by its magnitude; zero stays zero."""
 def sgn_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -854,7 +954,7 @@ def sinh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tens
     """The hyperbolic sine of each element."""
 def sinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic sine of each element."""
-def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
 def sort(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The elements in order along a dimension, with their indices. The sort is always stable."""
@@ -912,6 +1012,10 @@ def tanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic tangent of each element."""
 def tensor(data: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ..., requires_grad: _builtins.bool = ..., pin_memory: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """A new tensor with a copy of the data, and no history."""
+def threshold(input: _dualgrad_core_tensor.Tensor, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element if it is above the threshold, else `value`."""
+def threshold_(input: _dualgrad_core_tensor.Tensor, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element if it is above the threshold, else `value`."""
 def tile(input: _dualgrad_core_tensor.Tensor, *counts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `repeat`, but missing counts in front are 1."""
 def topk(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., largest: _builtins.bool = ..., sorted: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -924,6 +1028,8 @@ def tril(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, 
     """Each matrix with zeros above the given diagonal."""
 def tril_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros above the given diagonal."""
+def triplet_margin_loss(anchor: _dualgrad_core_tensor.Tensor, positive: _dualgrad_core_tensor.Tensor, negative: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., p: _builtins.float = ..., eps: _builtins.float = ..., swap: _builtins.bool = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A hinge loss on two distances. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def triu(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros below the given diagonal."""
 def triu_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:

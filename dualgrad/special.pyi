@@ -28,7 +28,7 @@ def gammaln(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.T
     """The logarithm of the magnitude of the gamma function."""
 def log1p(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(1 + input)`, accurate for small elements."""
-def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
 def logsumexp(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
@@ -44,7 +44,7 @@ def psi(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tenso
     """The derivative of `lgamma`."""
 def round(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
-def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
 def xlog1py(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0 and `other` is not NaN."""

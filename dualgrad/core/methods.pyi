@@ -215,6 +215,8 @@ class TensorMethods:
         """Each element rounded up."""
     def ceil_(self) -> _dualgrad_core_tensor.Tensor:
         """Each element rounded up."""
+    def celu_(self, alpha: _builtins.float = ..., inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
     def cfloat(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `complex64`."""
     def char(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -422,6 +424,8 @@ class TensorMethods:
         """Where `input > other`."""
     def half(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float16`."""
+    def hardshrink(self, lambd: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element if its magnitude is above `lambd`, else zero."""
     def heaviside(self, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
     def heaviside_(self, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -534,7 +538,7 @@ class TensorMethods:
         """The logarithm of each element to base 2."""
     def log_(self) -> _dualgrad_core_tensor.Tensor:
         """The natural logarithm of each element."""
-    def log_softmax(self, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+    def log_softmax(self, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The logarithm of `softmax`, computed without underflow."""
     def logaddexp(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """`log(exp(input) + exp(other))`, without overflow."""
@@ -703,6 +707,8 @@ class TensorMethods:
         """Each element raised to a power."""
     def pow_(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Each element raised to a power."""
+    def prelu(self, weight: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`leaky_relu` with a tensor of slopes: one for all, or one for each channel in dim 1."""
     def prod(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The product along dimensions, or of all elements. Its derivatives are exact at zeros."""
     def put(self, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -768,6 +774,8 @@ class TensorMethods:
         """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
     def round_(self, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+    def rrelu_(self, lower: _builtins.float = ..., upper: _builtins.float = ..., training: _builtins.bool = ..., generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`leaky_relu` with slopes drawn from [lower, upper) in training, and else with their mean."""
     def rsqrt(self) -> _dualgrad_core_tensor.Tensor:
         """One divided by the square root of each element."""
     def rsqrt_(self) -> _dualgrad_core_tensor.Tensor:
@@ -786,6 +794,8 @@ class TensorMethods:
         """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
     def select(self, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """The slice at one index, without that dimension."""
+    def selu_(self, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     def sgn(self) -> _dualgrad_core_tensor.Tensor:
         """Each element divided by its magnitude; zero stays zero."""
     def sgn_(self) -> _dualgrad_core_tensor.Tensor:
@@ -810,7 +820,7 @@ class TensorMethods:
         """The hyperbolic sine of each element."""
     def sinh_(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic sine of each element."""
-    def softmax(self, dim: _builtins.int = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+    def softmax(self, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Exponentials, scaled to sum to 1 along a dimension."""
     def sort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The elements in order along a dimension, with their indices. The sort is always stable."""
@@ -858,6 +868,8 @@ class TensorMethods:
         """The hyperbolic tangent of each element."""
     def tanh_(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic tangent of each element."""
+    def threshold_(self, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element if it is above the threshold, else `value`."""
     def tile(self, *counts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Like `repeat`, but missing counts in front are 1."""
     def to(self, *targets: _typing.Any, device: _dualgrad_core_types.Device | None = ..., dtype: _dualgrad_core_types.DType | None = ..., non_blocking: _builtins.bool = ..., copy: _builtins.bool = ..., memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:

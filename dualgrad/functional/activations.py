@@ -1,14 +1,33 @@
-"""Activation functions."""
+"""Activation functions that work on each element alone.
+
+At a kink the slope is that of the flatter side, and NaN stays NaN.
+"""
 
 from __future__ import annotations
 
+import math
+
+from dualgrad.core import dtypes
+from dualgrad.core.generator import Generator
+from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import DType
+from dualgrad.functional.common import floating, in_place, log1p_exp
+from dualgrad.ops import promotion
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.elementary import sigmoid, tanh
-from dualgrad.ops.registry import METHOD, OUT, operator
+from dualgrad.ops.random.basic import rand
+from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator
 
-__all__ = ["log_softmax", "relu", "sigmoid", "softmax", "softplus", "tanh"]
+__all__ = [
+    "relu", "relu_", "relu6", "leaky_relu", "leaky_relu_", "prelu", "rrelu", "rrelu_",
+    "elu", "elu_", "celu", "celu_", "selu", "selu_", "threshold", "threshold_",
+    "hardtanh", "hardtanh_", "hardsigmoid", "hardswish", "hardshrink", "softshrink",
+    "sigmoid", "tanh", "softplus", "logsigmoid", "softsign", "tanhshrink",
+    "gelu", "silu", "mish", "glu",
+]  # fmt: skip
+
+#: With these, `selu` maps a standard normal input to mean 0 and variance 1.
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
@@ -16,31 +35,200 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else input.relu()
 
 
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """Each element if it is positive, else `negative_slope` times it."""
+    if inplace:
+        return leaky_relu_(input, negative_slope)
+    return where(floating("leaky_relu", input) > 0, input, input * negative_slope)
+
+
+@operator(METHOD)
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a tensor of slopes: one for all, or one for each channel in dim 1."""
+    promotion.same_dtype("prelu", floating("prelu", input), weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            f"prelu: needs one slope, or one for each of {channels} channels, got a weight of "
+            f"shape {weight._data.shape}"
+        )
+    slopes = weight.reshape(() if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2)))
+    return where(input > 0, input, input * slopes)
+
+
+@operator(INPLACE, names="rrelu")
+def random_relu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    generator: Generator | None = None,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) in training, and else with their mean."""
+    if lower > upper:
+        raise RuntimeError(f"rrelu: the lower slope {lower} is above the upper slope {upper}")
+    if not training:
+        return leaky_relu(floating("rrelu", input), (lower + upper) / 2)
+    draws = rand(input.shape, dtype=floating("rrelu", input).dtype, generator=generator)
+    return where(input > 0, input, input * (draws * (upper - lower) + lower))
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from [lower, upper) in training, and else with their mean."""
+    return (
+        rrelu_(input, lower, upper, training)
+        if inplace
+        else random_relu(input, lower, upper, training)
+    )
+
+
+def _exponential_unit(name: str, input: Tensor, alpha: float, width: float = 1) -> Tensor:
+    positive = floating(name, input) > 0
+    tail = where(positive, 0, input if width == 1 else input / width).expm1()
+    return where(positive, input, tail if alpha == 1 else tail * alpha)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element if it is positive, else `alpha * (exp(input) - 1)`."""
+    return elu_(input, alpha) if inplace else _exponential_unit("elu", input, alpha)
+
+
+@operator(INPLACE)
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
+    if alpha == 0:
+        raise RuntimeError("celu: alpha cannot be 0; use relu, which is the limit")
+    return celu_(input, alpha) if inplace else _exponential_unit("celu", input, alpha, alpha)
+
+
+@operator(INPLACE)
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    return selu_(input) if inplace else _exponential_unit("selu", input, SELU_ALPHA) * SELU_SCALE
+
+
+def _level(input: Tensor, value: float) -> float:
+    """A number that leaves the dtype as it is: for integers, it is truncated."""
+    return value if input.dtype.is_inexact else int(value)
+
+
+@operator(INPLACE)
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Each element if it is above the threshold, else `value`."""
+    if inplace:
+        return threshold_(input, threshold, value)
+    return where(input <= _level(input, threshold), _level(input, value), input)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Each element limited to an interval. Unlike in `clamp`, the slope at its ends is 0."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val={min_val} is above max_val={max_val}")
+    if inplace:
+        return hardtanh_(input, min_val, max_val)
+    low, high = _level(input, min_val), _level(input, max_val)
+    return where(input >= high, high, threshold(input, low, low))
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Each element limited to the interval from 0 to 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A ramp from 0 at -3 to 1 at 3."""
+    if inplace:
+        return in_place(hardsigmoid)(input)
+    return relu6(floating("hardsigmoid", input) + 3) / 6
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+    if inplace:
+        return in_place(hardswish)(input)
+    return input * hardsigmoid(floating("hardswish", input))
+
+
+@operator(METHOD | OUT)
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Each element if its magnitude is above `lambd`, else zero."""
+    return where(floating("hardshrink", input).detach().abs() <= lambd, 0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Each element moved towards zero by `lambd`, but not past it."""
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: lambd cannot be negative, got {lambd}")
+    fixed = floating("softshrink", input).detach()
+    shrunk = input - fixed.clamp(-lambd, lambd)
+    return where(fixed.abs() <= lambd, 0, shrunk) if lambd else shrunk
+
+
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
-    """`log(1 + exp(beta * input)) / beta`, and `input` itself above the threshold."""
-    scaled = input if beta == 1 else input * beta
-    linear = scaled > threshold
-    smooth = where(linear, 0, scaled).exp().log1p()
-    return where(linear, input, smooth if beta == 1 else smooth / beta)
+    """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input` is above threshold."""
+    scaled = floating("softplus", input) if beta == 1 else floating("softplus", input) * beta
+    smooth = log1p_exp(scaled) if beta == 1 else log1p_exp(scaled) / beta
+    if input.dtype is not dtypes.float64 and threshold >= 17 and beta == 1:
+        return smooth  # In single precision, that far out, it rounds to the input anyway.
+    return where(scaled > threshold, input, smooth)
 
 
-def _shifted(name: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
-    """The input less its maximum, which keeps `exp` from overflowing and changes no result."""
-    input = input if dtype is None else input.to(dtype)
-    if not input.is_floating_point():
-        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use .float()")
-    return input - input.detach().amax(dim, True) if input.numel() else input
+def logsigmoid(input: Tensor) -> Tensor:
+    """The logarithm of `sigmoid`, accurate in both tails."""
+    return -log1p_exp(-floating("logsigmoid", input))
 
 
-@operator(METHOD | OUT, names="softmax special.softmax")
-def softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
-    """Exponentials, scaled to sum to 1 along a dimension."""
-    powers = _shifted("softmax", input, dim, dtype).exp()
-    return powers / powers.sum(dim, True)
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + abs(input))`."""
+    size, sign = input.abs() + 1, input.sgn()
+    # The quotient's slope cancels for large inputs, and the difference's value for small ones.
+    large = size > 2
+    return where(large, sign - sign / size, where(large, 0, input) / size)
 
 
-@operator(METHOD | OUT, names="log_softmax special.log_softmax")
-def log_softmax(input: Tensor, dim: int = -1, dtype: DType | None = None) -> Tensor:
-    """The logarithm of `softmax`, computed without underflow."""
-    shifted = _shifted("log_softmax", input, dim, dtype)
-    return shifted - shifted.exp().sum(dim, True).log()
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`."""
+    return input - input.tanh()
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function at it, or with "tanh" an approximation."""
+    floating("gelu", input)
+    if approximate == "none":  # `1 + erf` would cancel in the left tail, and so would `1 + tanh`.
+        return (input * 0.5) * (input * -math.sqrt(0.5)).erfc()
+    if approximate != "tanh":
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    near = input.clamp(-30, 30)  # The gate is exactly 0 or 1 beyond, where the cube may overflow.
+    slope = math.sqrt(8 / math.pi)
+    return input * (near * (near.square() * (0.044715 * slope) + slope)).sigmoid()
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    return in_place(silu)(input) if inplace else input * input.sigmoid()
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return in_place(mish)(input) if inplace else input * log1p_exp(floating("mish", input)).tanh()
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along a dimension, times the sigmoid of the second half."""
+    if not input.ndim or input.shape[wrap_dim("glu", dim, input.ndim)] % 2:
+        raise RuntimeError(f"glu: dim {dim} of shape {input._data.shape} must have an even size")
+    values, gates = floating("glu", input).chunk(2, dim)
+    return values * gates.sigmoid()
+
+
+relu_, leaky_relu_, rrelu_ = in_place(relu), in_place(leaky_relu), in_place(rrelu)
+elu_, celu_, selu_ = in_place(elu), in_place(celu), in_place(selu)
+threshold_, hardtanh_ = in_place(threshold), in_place(hardtanh)

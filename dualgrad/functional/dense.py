@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops import promotion
 from dualgrad.ops.linalg.products import matmul_transposed
+from dualgrad.ops.registry import operator
 
-__all__ = ["linear"]
+__all__ = ["linear", "bilinear"]
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -27,4 +29,27 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     else:
         rows = input.reshape(math.prod(shape[:-1]), shape[-1])
         result = matmul_transposed(rows, weight).reshape(*shape[:-1], weights[0])
-    return result if bias is None else result + bias
+    return result if bias is None else _biased("linear", result, bias)
+
+
+def _biased(name: str, result: Tensor, bias: Tensor) -> Tensor:
+    promotion.same_dtype(name, result, bias)
+    shape, biases = result._data.shape, bias._data.shape
+    if biases != shape[-1:] and broadcast(name, shape, biases) != shape:
+        raise RuntimeError(f"{name}: a bias of shape {biases} does not fit outputs of {shape}")
+    return result + bias
+
+
+@operator()
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, along the last dimension."""
+    first, second, weights = input1._data.shape, input2._data.shape, weight._data.shape
+    if len(weights) != 3 or first[:-1] != second[:-1] or first[-1:] + second[-1:] != weights[1:]:
+        raise RuntimeError(
+            f"bilinear: needs inputs of shapes (*, m) and (*, n) and a weight of shape (k, m, n), "
+            f"got {first}, {second} and {weights}"
+        )
+    promotion.same_dtype("bilinear", input1, input2, weight)
+    halfway = linear(input2, weight.flatten(0, 1)).reshape(*first[:-1], *weights[:2])
+    result = (halfway @ input1.unsqueeze(-1)).squeeze(-1)
+    return result if bias is None else _biased("bilinear", result, bias)

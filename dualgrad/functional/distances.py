@@ -1,0 +1,38 @@
+"""Distances and angles between vectors."""
+
+from __future__ import annotations
+
+from dualgrad.core.shapes import broadcast
+from dualgrad.core.tensor import Tensor
+from dualgrad.functional.common import floating, narrowed, widened
+from dualgrad.ops import promotion
+from dualgrad.ops.registry import operator
+
+__all__ = ["cosine_similarity", "pairwise_distance"]
+
+
+@operator()
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along a dimension. No norm counts below `eps`."""
+    if eps < 0:
+        raise RuntimeError(f"cosine_similarity: eps cannot be negative, got {eps}")
+    shape = broadcast("cosine_similarity", x1.shape, x2.shape)
+    x1, x2 = promotion.promote("cosine_similarity", x1, x2)
+    floating("cosine_similarity", x1)
+
+    def unit(x: Tensor) -> Tensor:
+        # A vector that only repeats across the other dimensions is scaled once.
+        x = widened(x).reshape((1,) * (len(shape) - x.ndim) + x.shape)
+        if shape and -len(shape) <= dim < len(shape) and x.shape[dim] != shape[dim]:
+            x = x.expand(shape)
+        return x / x.norm(2, dim, True).clamp(min=eps)
+
+    return narrowed((unit(x1) * unit(x2)).sum(dim), x1)
+
+
+@operator()
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return (x1 - x2 + eps).norm(p, -1, keepdim)

@@ -1,0 +1,233 @@
+"""Looking up rows of a table by index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.primitive import Family, Params, Primitive
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
+from dualgrad.functional.common import chosen, floating, narrowed, widened
+from dualgrad.ops import promotion
+from dualgrad.ops.checks import require
+from dualgrad.ops.creation.factories import iota, ones, zeros
+from dualgrad.ops.families import all_batched
+from dualgrad.ops.indexing.gather import add_along, checked_index, take_along
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.registry import operator, primitive
+
+__all__ = ["embedding", "embedding_bag", "one_hot"]
+
+#: In the order of the numbers that the top-level `embedding_bag` takes.
+BAG_MODES = ("sum", "mean", "max")
+
+
+def _check_integers(name: str, index: Tensor) -> None:
+    if index._data.dtype.kind not in "iu":
+        raise RuntimeError(f"{name}: indices must be integers, got {index.dtype}; use .long()")
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """For each index, a vector of zeros with a 1 there.
+
+    Without `num_classes` the largest index sets the length, which `vmap` and `compile` cannot do.
+    """
+    _check_integers("one_hot", tensor)
+    if num_classes == -1:
+        if not tensor.numel():
+            raise RuntimeError("one_hot: there is no index to count classes by; pass num_classes")
+        num_classes = int(tensor.amax()) + 1
+    index = checked_index("one_hot", tensor, num_classes, error=RuntimeError)
+    return (index.unsqueeze(-1) == iota(num_classes)).long()
+
+
+def _rows(name: str, index: Tensor, weight: Tensor, error: type[Exception] = IndexError) -> Tensor:
+    """The indices, checked against the table and flat."""
+    _check_integers(name, index)
+    if weight._data.ndim != 2:
+        raise RuntimeError(f"{name}: the weight must be a matrix, got shape {weight._data.shape}")
+    return checked_index(name, index, weight._data.shape[0], error=error).reshape(-1)
+
+
+def padding_row(name: str, padding_idx: int | None, size: int) -> int | None:
+    """The row that stands for padding, counted from the front."""
+    if padding_idx is not None and not -size <= padding_idx < size:
+        raise AssertionError(f"{name}: padding_idx={padding_idx} is not among the {size} rows")
+    return None if padding_idx is None else padding_idx % size
+
+
+def _tally(index: Tensor, counts: Tensor, size: int) -> Tensor:
+    """The sum of the counts at each index from 0 to `size - 1`."""
+    return add_along(zeros(size, dtype=counts.dtype), index, counts, 0)
+
+
+def _damped_by_frequency(values: Tensor, rows: Tensor, size: int) -> Tensor:
+    """The looked-up values, each with its derivative divided by how often its row is used."""
+    uses = take_along(_tally(rows, ones(rows.shape, dtype=dtypes.int64), size), rows, 0)
+    fixed = values.detach()
+    return fixed + where(fixed.isfinite(), values - fixed, 0) / uses.unsqueeze(1)
+
+
+@operator()
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    """Shorten those of the indexed rows whose norm is above `max_norm`. No derivative sees it."""
+    table, index = input.detach(), _rows("embedding_renorm_", indices, input)
+    rows = table.index_select(0, index)
+    norms = rows.norm(norm_type, 1, True)
+    table.index_copy_(0, index, where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows))
+    return input
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` at the indices in `input`.
+
+    The row at `padding_idx` is a constant. `max_norm` first shortens the rows used, in place.
+    `scale_grad_by_freq` divides a row's derivative by how often it is used. The gradient is dense
+    whatever `sparse` says.
+    """
+    rows = _rows("embedding", input, weight)
+    size, width = weight._data.shape
+    padding = padding_row("embedding", padding_idx, size)
+    if max_norm is not None:
+        embedding_renorm_(weight, rows, max_norm, norm_type)
+    index = rows.unsqueeze(1)
+    values = take_along(weight, index, 0)
+    if scale_grad_by_freq:
+        values = _damped_by_frequency(values, rows, size)
+    if padding is not None:
+        values = where(index == padding, values.detach(), values)
+    return values.reshape(*input._data.shape, width)
+
+
+class _Bagging(Family):
+    def batch(
+        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
+    ) -> Any:
+        """One problem, whose bags are those of all the batch, as are its rows if they differ."""
+        _, scale, rows, bags = all_batched(operands, batched)
+        table, (count,), size = operands[0], params, len(scale)
+        turn = iota(size).unsqueeze(1)
+        if batched[0]:
+            table, rows = table.flatten(0, 1), rows + turn * table.shape[1]
+        flat = scale.flatten(), rows.flatten(), (bags + turn * count).flatten()
+        return bag_sum(table, *flat, size * count).reshape(size, count, table.shape[1])
+
+
+@primitive(_Bagging())
+def bag_sum(table: Array, scale: Array, rows: Array, bags: Array, count: int) -> Array:
+    """`count` rows, with `scale[i] * table[rows[i]]` added to row `bags[i]` for each `i`."""
+    if rows.size * table.shape[1] < 8192:  # Too little to repay building a sparse matrix.
+        result = np.zeros((count, table.shape[1]), table.dtype)
+        np.add.at(result, bags, table[rows] * scale[:, None])
+        return result
+    from scipy.sparse import coo_array
+
+    return coo_array((scale, (bags, rows)), shape=(count, len(table))).tocsr() @ table
+
+
+def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
+    """The bag of each index, and the number of bags, which is the bag of those past the end."""
+    total = input.numel()
+    if input.ndim == 2 and offsets is None:
+        return iota(total) // (input.shape[1] or 1), len(input)
+    if (
+        input.ndim != 1
+        or offsets is None
+        or offsets.ndim != 1
+        or len(offsets) < include_last_offset
+    ):
+        raise ValueError(
+            "embedding_bag: needs a matrix of indices, or a vector and a vector of offsets; got "
+            f"shapes {input._data.shape} and {None if offsets is None else offsets._data.shape}"
+        )
+    starts = checked_index("embedding_bag: offsets", offsets, total + 1, error=RuntimeError)
+    require(starts[:1] == 0, RuntimeError, "embedding_bag: the first offset must be 0")
+    require(starts[:-1] <= starts[1:], RuntimeError, "embedding_bag: offsets cannot decrease")
+    begun = _tally(starts[1:], ones(starts[1:].shape, dtype=dtypes.int64), total + 1).cumsum(0)
+    return begun[:total], len(offsets) - include_last_offset
+
+
+def pooled_bags(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None,
+    max_norm: float | None,
+    norm_type: float,
+    scale_grad_by_freq: bool,
+    mode: str,
+    per_sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The result of `embedding_bag`, the bag of each index, and the size of each bag."""
+    chosen("embedding_bag", "mode", mode, *BAG_MODES)
+    rows = _rows("embedding_bag", input, floating("embedding_bag", weight), RuntimeError)
+    owners, count = _bags(input, offsets, include_last_offset)
+    padding = padding_row("embedding_bag", padding_idx, len(weight))
+    if per_sample_weights is not None:
+        if mode != "sum":
+            raise NotImplementedError(
+                f"embedding_bag: per_sample_weights need mode='sum', got {mode!r}"
+            )
+        if per_sample_weights.shape != input.shape:
+            raise ValueError(
+                f"embedding_bag: per_sample_weights must have the indices' shape "
+                f"{input._data.shape}, got {per_sample_weights._data.shape}"
+            )
+        promotion.same_dtype("embedding_bag", weight, per_sample_weights)
+    if max_norm is not None:
+        embedding_renorm_(weight, rows, max_norm, norm_type)
+    # What belongs in no bag goes into one more, which is then dropped.
+    bags = owners if padding is None else where(rows == padding, count, owners)
+    sizes = _tally(bags, ones(bags.shape, dtype=dtypes.int64), count + 1)[:count]
+    table = weight
+    if mode == "max" or scale_grad_by_freq or weight.dtype is dtypes.float16:
+        table = widened(embedding(rows, weight, scale_grad_by_freq=scale_grad_by_freq))
+        rows = iota(len(rows))
+    if mode == "max":
+        empty = zeros(count + 1, table.shape[1], dtype=table.dtype)
+        places = bags.unsqueeze(1).expand(table.shape)
+        result = empty.scatter_reduce(0, places, table, "amax", include_self=False)[:count]
+    else:
+        scale = (
+            ones(rows.shape, dtype=table.dtype)
+            if per_sample_weights is None
+            else per_sample_weights
+        )
+        result = bag_sum(table, widened(scale).reshape(-1), rows, bags, count + 1)[:count]
+        if mode == "mean":
+            result = result / sizes.clamp(min=1).unsqueeze(1)
+    return narrowed(result, weight), owners, sizes
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of each bag of rows of `weight`; zeros for an empty bag.
+
+    A bag is a row of a 2-d `input`, or the part of a 1-d one from one offset to the next. Indices
+    equal to `padding_idx` are left out. The other options are those of `embedding`.
+    """
+    settings = max_norm, norm_type, scale_grad_by_freq, mode, per_sample_weights
+    return pooled_bags(input, weight, offsets, *settings, include_last_offset, padding_idx)[0]

@@ -1,0 +1,237 @@
+"""Losses on predicted probabilities, their logarithms, or logits."""
+
+from __future__ import annotations
+
+import math
+
+from dualgrad.core.shapes import broadcast
+from dualgrad.core.tensor import Tensor
+from dualgrad.functional.common import floating, log1p_exp, narrowed, reduced, reduction_of, widened
+from dualgrad.functional.softmaxes import log_softmax, shifted
+from dualgrad.ops import promotion
+from dualgrad.ops.checks import require
+from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.pointwise.comparison import where
+
+__all__ = [
+    "cross_entropy", "nll_loss", "kl_div",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "multilabel_soft_margin_loss",
+]  # fmt: skip
+
+
+def class_weights(name: str, input: Tensor, weight: Tensor) -> Tensor:
+    """A weight for each class, shaped to broadcast against the input."""
+    classes = input.shape[min(input.ndim - 1, 1)]
+    if weight.shape != (classes,):
+        raise RuntimeError(
+            f"{name}: needs a weight for each of {classes} classes, got shape {weight._data.shape}"
+        )
+    promotion.same_dtype(name, input, widened(weight) if input.dtype.itemsize > 2 else weight)
+    return weight.reshape(classes, *[1] * (input.ndim - 2))
+
+
+def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """The targets as an index into the input's classes, and which of them count."""
+    shape, targets = floating(name, input)._data.shape, target._data.shape
+    if target._data.dtype.kind not in "iu":
+        raise RuntimeError(
+            f"{name}: targets of shape {targets} for an input of shape {shape} must be class "
+            f"indices, got {target.dtype}; convert them with .long()"
+        )
+    dim = min(len(shape) - 1, 1)
+    wanted = shape[:dim] + shape[dim + 1 :]
+    if not shape or (targets != wanted and (shape[1:], targets) != ((), (1,))):
+        error = RuntimeError if dim == 1 and shape[:1] == targets[:1] else ValueError
+        raise error(
+            f"{name}: an input of shape {shape}, with classes along dim {dim}, needs targets of "
+            f"shape {wanted}, got {targets}"
+        )
+    classes = target.reshape(*shape[:dim], 1, *shape[dim + 1 :])
+    counted = classes != ignore_index
+    return checked_index(name, where(counted, classes, 0), shape[dim]), counted
+
+
+def _weighted(
+    name: str, losses: Tensor, input: Tensor, index: Tensor, counted: Tensor, weight: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The losses times the weights of their classes, and those weights."""
+    if weight is None:
+        return losses, counted
+    table = class_weights(name, input, weight).reshape(-1)
+    chosen = take_along(table, index.reshape(-1), 0).reshape(index.shape)
+    return losses * chosen, where(counted, chosen, 0)
+
+
+def _over_counted(
+    name: str, losses: Tensor, counted: Tensor, weights: Tensor, reduction: str
+) -> Tensor:
+    total = reduced(name, where(counted, losses, 0), reduction, weight=weights)
+    return total.squeeze(min(total.ndim - 1, 1)) if reduction == "none" else total
+
+
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-probability of each target class. The classes lie along dim 1.
+
+    The mean is over the targets other than `ignore_index`, each with its class's `weight`.
+    """
+    index, counted = _classes("nll_loss", input, target, ignore_index)
+    losses = -take_along(input, index, min(input.ndim - 1, 1))
+    losses, weights = _weighted("nll_loss", losses, input, index, counted, weight)
+    reduction = reduction_of(reduction, size_average, reduce)
+    return _over_counted("nll_loss", losses, counted, weights, reduction)
+
+
+def _expected(weights: Tensor, logarithms: Tensor) -> Tensor:
+    """Their product, in which a weight of 0 cancels an infinite logarithm."""
+    return weights * where((weights == 0) & logarithms.isinf(), 0, logarithms)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """`nll_loss` of the `log_softmax` of logits.
+
+    The target holds class indices, or probabilities in the input's shape. `label_smoothing` is
+    the share of it that is spread evenly over all classes.
+    """
+    name, reduction = "cross_entropy", reduction_of(reduction, size_average, reduce)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(f"{name}: label_smoothing must be from 0 to 1, got {label_smoothing}")
+    wide, shape = widened(input), input._data.shape
+    dim = min(len(shape) - 1, 1)
+    if shape and target._data.shape == shape and target._data.dtype.kind == "f":
+        if ignore_index >= 0:
+            raise RuntimeError(f"{name}: ignore_index needs class indices, not probabilities")
+        if label_smoothing:
+            target = target * (1 - label_smoothing) + label_smoothing / (shape[dim] or 1)
+        if weight is not None:
+            target = target * class_weights(name, input, weight)
+        losses = -_expected(target, log_softmax(floating(name, wide), dim)).sum(dim)
+        return narrowed(reduced(name, losses, reduction), input)
+    index, counted = _classes(name, input, target, ignore_index)
+    logits = shifted(wide, dim)
+    normaliser = logits.exp().sum(dim, True).log()
+    losses = normaliser - take_along(logits, index, dim)
+    losses, weights = _weighted(name, losses, input, index, counted, weight)
+    if label_smoothing:
+        spread = normaliser - logits
+        if weight is not None:
+            spread = _expected(class_weights(name, input, weight), spread)
+        losses = losses * (1 - label_smoothing) + spread.mean(dim, True) * label_smoothing
+    return narrowed(_over_counted(name, losses, counted, weights, reduction), input)
+
+
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - input)`, given log-probabilities in `input`.
+
+    With `reduction="batchmean"` it is the mean Kullback-Leibler divergence; "mean" divides by the
+    number of classes too. With `log_target`, the target holds logarithms as well.
+    """
+    floating("kl_div", input), floating("kl_div", target)
+    if log_target:
+        losses = target.exp() * where(target == -math.inf, 0, target - input)
+    else:
+        losses = target.xlogy(target) - _expected(target, input)
+    reduction = reduction_of(reduction, size_average, reduce)
+    if reduction == "batchmean":
+        return losses.sum() / (input.shape[0] if input.ndim else 1)
+    return reduced("kl_div", losses, reduction)
+
+
+def _check_elementwise(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
+    shape = floating(name, input)._data.shape
+    if target._data.shape != shape:
+        raise ValueError(
+            f"{name}: the target must have the input's shape {shape}, got {target._data.shape}"
+        )
+    for weight in weights:
+        if weight is not None and broadcast(name, shape, weight.shape) != shape:
+            raise RuntimeError(
+                f"{name}: weights of shape {weight._data.shape} do not broadcast to {shape}"
+            )
+
+
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-target * log(input) - (1 - target) * log(1 - input)`, with no logarithm below -100."""
+    name = "binary_cross_entropy"
+    _check_elementwise(name, input, target, weight)
+    promotion.same_dtype(name, input, target)
+    for label, x in (("input", input), ("target", target)):
+        message = f"{name}: the {label} must be from 0 to 1; for logits use {name}_with_logits"
+        require((x >= 0) & (x <= 1), RuntimeError, message)
+    never, always = input <= math.exp(-100), input == 1
+    log_yes = where(never, -100, where(never, 1, input).log())
+    log_no = where(always, -100, where(always, 0, -input).log1p())
+    losses = (target - 1) * log_no - target * log_yes
+    return reduced(
+        name, losses if weight is None else losses * weight, reduction, size_average, reduce
+    )
+
+
+def _binary_from_logits(input: Tensor, target: Tensor, pos_weight: Tensor | None = None) -> Tensor:
+    """Each outcome has a term of its own, so that nothing cancels for a confident prediction."""
+    target = target if target.is_floating_point() else target.to(input.dtype)
+    positive = target if pos_weight is None else target * pos_weight
+    return positive * log1p_exp(-input) + (1 - target) * log1p_exp(input)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`. `pos_weight` scales the term of target 1."""
+    name = "binary_cross_entropy_with_logits"
+    _check_elementwise(name, input, target, weight, pos_weight)
+    losses = _binary_from_logits(input, target, pos_weight)
+    return reduced(
+        name, losses if weight is None else losses * weight, reduction, size_average, reduce
+    )
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`binary_cross_entropy_with_logits`, averaged over the labels along the last dimension."""
+    name = "multilabel_soft_margin_loss"
+    losses = _binary_from_logits(floating(name, input), target)
+    losses = losses if weight is None else losses * weight
+    return reduced(name, losses.mean(-1), reduction, size_average, reduce)

@@ -1,0 +1,228 @@
+"""Losses that ask for a margin between scores or distances. Exactly at it, the slope is 0."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.functional.common import (
+    chosen,
+    floating,
+    log1p_exp,
+    narrowed,
+    reduced,
+    reduction_of,
+    widened,
+)
+from dualgrad.functional.distances import pairwise_distance
+from dualgrad.functional.losses.classification import class_weights
+from dualgrad.ops.creation.factories import iota, zeros
+from dualgrad.ops.indexing.gather import add_along, checked_index, take_along
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.shape.joining import cat
+
+__all__ = [
+    "soft_margin_loss", "margin_ranking_loss", "hinge_embedding_loss", "cosine_embedding_loss",
+    "multi_margin_loss", "multilabel_margin_loss",
+    "triplet_margin_loss", "triplet_margin_with_distance_loss",
+]  # fmt: skip
+
+
+def _check_alike(name: str, *tensors: Tensor) -> None:
+    if len({x.ndim for x in tensors}) > 1:
+        listed = ", ".join(str(x._data.shape) for x in tensors)
+        raise RuntimeError(f"{name}: the tensors must have equally many dimensions, got {listed}")
+
+
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The logistic loss `log(1 + exp(-target * input))`, for targets of 1 and -1."""
+    name = "soft_margin_loss"
+    losses = log1p_exp(-(floating(name, input) * target))
+    if losses.shape != input.shape:
+        raise RuntimeError(
+            f"{name}: a target of shape {target._data.shape} does not broadcast to the input's "
+            f"shape {input._data.shape}"
+        )
+    return reduced(name, losses, reduction, size_average, reduce)
+
+
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far `input1` is from leading by the margin where the target is 1, or `input2` at -1."""
+    _check_alike("margin_ranking_loss", input1, input2, target)
+    losses = (target * (input2 - input1) + margin * 1.0).relu()
+    return reduced("margin_ranking_loss", losses, reduction, size_average, reduce)
+
+
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The distance `input` where the target is 1, and its shortfall from the margin at -1."""
+    losses = where(target == -1, 0, input) + where(target == 1, 0, (margin - input).relu())
+    return reduced("hinge_embedding_loss", losses, reduction, size_average, reduce)
+
+
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """One less the rows' cosine where the target is 1, and its excess over the margin at -1."""
+    name = "cosine_embedding_loss"
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        raise RuntimeError(
+            f"{name}: needs inputs of shape (N, D) and a target of shape (N,), or all without N; "
+            f"got {input1._data.shape}, {input2._data.shape} and {target._data.shape}"
+        )
+    first, second = widened(input1), widened(input2)
+    scales = [(x.square().sum(-1) + 1e-12).rsqrt() for x in (first, second)]
+    cosine = narrowed((first * second).sum(-1) * scales[0] * scales[1], input1)
+    losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).relu(), 0))
+    return reduced(name, losses, reduction, size_average, reduce)
+
+
+def _score_rows(name: str, input: Tensor) -> Tensor:
+    if floating(name, input).ndim > 2 or input.shape[-1:] == (0,):
+        raise RuntimeError(f"{name}: needs scores of shape (N, C) or (C,), got {input._data.shape}")
+    return input if input.ndim == 2 else input.reshape(1, -1)
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far the target class is from leading each other by the margin, to the power `p`.
+
+    The sum is divided by the number of classes, and multiplied by the target class's `weight`.
+    """
+    name = "multi_margin_loss"
+    chosen(name, "p", p, 1, 2)
+    scores = _score_rows(name, input)
+    count, classes = scores.shape
+    if target.ndim > 1 or target.numel() != count:
+        raise RuntimeError(f"{name}: needs {count} targets, got the shape {target._data.shape}")
+    index = checked_index(name, target.reshape(count, 1), classes, error=RuntimeError)
+    hinges = where(
+        index == iota(classes), 0, scores + (margin - take_along(scores, index, 1))
+    ).relu()
+    losses = (hinges if p == 1 else hinges.square()).mean(1)
+    if weight is not None:
+        losses = losses * take_along(class_weights(name, scores, weight), index.squeeze(1), 0)
+    return reduced(name, losses.reshape(target.shape), reduction, size_average, reduce)
+
+
+def multilabel_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far each target class is from leading each other class by 1, over the number of classes.
+
+    The target has the input's shape. A row of it lists classes, up to its first -1.
+    """
+    name = "multilabel_margin_loss"
+    scores = widened(_score_rows(name, input))
+    classes = scores.shape[1]
+    if (
+        target.numel() != input.numel()
+        or max(target.ndim, 1) != max(input.ndim, 1)
+        or target.shape[1:] != input.shape[1:]
+    ):
+        raise RuntimeError(
+            f"{name}: the target must have the input's shape {input._data.shape}, "
+            f"got {target._data.shape}"
+        )
+    labels = target.reshape(scores.shape)
+    index = checked_index(name, where(labels == -1, 0, labels), classes, error=RuntimeError)
+    listed = (labels == -1).cumsum(1) == 0
+    rivals = add_along(zeros(scores.shape, dtype=index.dtype), index, listed.long(), 1) == 0
+    # A listed class sets a bar, 1 below its score, and pays for each rival above it. Sorted
+    # together, running sums give what all the pairs would, in linear memory.
+    heights = cat([take_along(scores, index, 1) - 1, scores], 1)
+    heights, order = heights.sort(dim=1, descending=True, stable=True)
+    involved, is_bar = take_along(cat([listed, rivals], 1), order, 1), order < classes
+    is_rival = involved & ~is_bar
+    above = is_rival.cumsum(1)
+    excess = where(is_rival, heights, 0).cumsum(1) - above * heights.where(involved & is_bar, 0)
+    pays = involved & is_bar & ((above > 0) | heights.isnan())
+    losses = narrowed(where(pays, excess, 0).sum(1) / classes, input)
+    return reduced(name, losses.reshape(input.shape[:-1]), reduction, size_average, reduce)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """How far the positive is from being nearer to the anchor than the negative, by the margin.
+
+    With `swap`, the negative's distance from the positive counts if it is the smaller one.
+    """
+    name, distance = "triplet_margin_loss", distance_function or pairwise_distance
+    if margin <= 0:
+        raise ValueError(f"{name}: the margin must be positive, got {margin}")
+    _check_alike(name, anchor, positive, negative)
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    return reduced(name, (near - far + margin).relu(), reduction)
+
+
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_with_distance_loss` for `pairwise_distance` in the `p`-norm."""
+    return triplet_margin_with_distance_loss(
+        anchor,
+        positive,
+        negative,
+        distance_function=functools.partial(pairwise_distance, p=p, eps=eps),
+        margin=margin,
+        swap=swap,
+        reduction=reduction_of(reduction, size_average, reduce),
+    )

@@ -1,0 +1,150 @@
+"""Losses on predicted values."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+from dualgrad.core.shapes import broadcast
+from dualgrad.core.tensor import Tensor
+from dualgrad.functional.common import floating, reduced
+from dualgrad.ops import promotion
+from dualgrad.ops.checks import require
+from dualgrad.ops.pointwise.comparison import where
+
+__all__ = [
+    "l1_loss", "mse_loss", "smooth_l1_loss", "huber_loss",
+    "poisson_nll_loss", "gaussian_nll_loss",
+]  # fmt: skip
+
+
+def _errors(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    shape, targets = input._data.shape, target._data.shape
+    if weight is not None and weight._data.shape != shape:
+        raise ValueError(
+            f"{name}: the weight must have the input's shape {shape}, got {weight._data.shape}"
+        )
+    if shape != targets:
+        warnings.warn(
+            f"{name}: an input of shape {shape} and a target of shape {targets} broadcast to "
+            f"{broadcast(name, shape, targets)}, which is seldom meant; give them one shape",
+            stacklevel=4,
+        )
+    return input - target
+
+
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The absolute errors. With a weight for each, the mean is the weighted mean."""
+    losses = _errors("l1_loss", input, target, weight).abs()
+    losses = losses if weight is None else losses * weight
+    return reduced("l1_loss", losses, reduction, size_average, reduce, weight)
+
+
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The squared errors. With a weight for each, the mean is the weighted mean."""
+    losses = floating("mse_loss", _errors("mse_loss", input, target, weight)).square()
+    losses = losses if weight is None else losses * weight
+    return reduced("mse_loss", losses, reduction, size_average, reduce, weight)
+
+
+def _huber(errors: Tensor, width: float) -> Tensor:
+    size = errors.abs()
+    near = size < width
+    return where(near, where(near, errors, 0).square() * 0.5, (size - width / 2) * width)
+
+
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """`huber_loss` with `delta=beta`, divided by `beta`. At `beta=0` it is `l1_loss`."""
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
+    errors = _errors("smooth_l1_loss", input, target)
+    losses = _huber(errors, beta) / beta if beta else errors.abs()
+    return reduced("smooth_l1_loss", losses, reduction, size_average, reduce)
+
+
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Half the squared error up to `delta`, continued in a straight line beyond."""
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
+    losses = _huber(_errors("huber_loss", input, target, weight), delta)
+    return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: bool | None = None,
+    eps: float = 1e-8,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-likelihood of counts, given the logarithms of their rates, or the rates.
+
+    `full` adds Stirling's approximation of `log(target!)`.
+    """
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        several = target > 1
+        n = where(several, target, 1)
+        losses = losses + where(several, (n + 0.5) * n.log() - n + math.log(math.tau) / 2, 0)
+    return reduced("poisson_nll_loss", losses, reduction, size_average, reduce)
+
+
+def gaussian_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    var: Tensor | float,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-density of the targets, given normal means and variances.
+
+    `var` may lack the input's last dimension. A variance below `eps` counts as `eps`, and has the
+    derivatives there, so that it can still grow. `full` adds the constant term.
+    """
+    name, shape = "gaussian_nll_loss", input._data.shape
+    if not isinstance(var, Tensor):
+        var = promotion.convert(var, floating(name, input).dtype)
+    elif var.shape != shape:
+        var = var.unsqueeze(-1) if var.shape == shape[:-1] else var
+        if var.ndim != len(shape) or any(
+            n not in (1, m) for n, m in zip(var.shape, shape, strict=True)
+        ):
+            raise ValueError(
+                f"{name}: variances of shape {var._data.shape} do not fit the input's {shape}; "
+                "each size must be the input's or 1"
+            )
+    require(~(var < 0), ValueError, f"{name}: a variance is negative")
+    var = where(var < eps, (var - var.detach()) + eps, var)
+    losses = (var.log() + (input - target).square() / var) * 0.5
+    return reduced(name, losses + math.log(math.tau) / 2 if full else losses, reduction)

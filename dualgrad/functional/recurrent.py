@@ -1,0 +1,255 @@
+"""Recurrent cells, and stacks of them run along sequences."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.functional.dense import linear
+from dualgrad.functional.dropouts import dropout as drop
+from dualgrad.ops import promotion
+from dualgrad.ops.registry import operator
+from dualgrad.ops.shape.joining import cat, stack
+
+#: The hidden state, which is the output too, followed by an LSTM's cell state.
+State = tuple[Tensor, ...]
+
+
+class Weights(NamedTuple):
+    """The parameters of one layer in one direction."""
+
+    input: Tensor
+    hidden: Tensor
+    input_bias: Tensor | None = None
+    hidden_bias: Tensor | None = None
+    projection: Tensor | None = None
+
+
+class Cell(NamedTuple):
+    """One kind of recurrence."""
+
+    name: str
+    #: How many blocks of rows its weights have.
+    gates: int
+    #: The next state, from the input's share of the gates, the hidden state's, and the state.
+    step: Callable[[Tensor, Tensor, State], State]
+
+
+def _lstm_step(outer: Tensor, inner: Tensor, state: State) -> State:
+    admit, keep, news, show = (outer + inner).chunk(4, 1)
+    memory = keep.sigmoid() * state[1] + admit.sigmoid() * news.tanh()
+    return show.sigmoid() * memory.tanh(), memory
+
+
+def _gru_step(outer: Tensor, inner: Tensor, state: State) -> State:
+    size = state[0].shape[1]
+    (outer, outer_news), (inner, inner_news) = (x.split(2 * size, 1) for x in (outer, inner))
+    reset, keep = (outer + inner).sigmoid().split(size, 1)
+    news = (outer_news + reset * inner_news).tanh()
+    return (news + keep * (state[0] - news),)
+
+
+RNN_TANH = Cell("rnn_tanh", 1, lambda outer, inner, state: ((outer + inner).tanh(),))
+RNN_RELU = Cell("rnn_relu", 1, lambda outer, inner, state: ((outer + inner).relu(),))
+LSTM = Cell("lstm", 4, _lstm_step)
+GRU = Cell("gru", 3, _gru_step)
+CELLS = (RNN_TANH, RNN_RELU, LSTM, GRU)
+
+
+def _check_layer(cell: Cell, data: Tensor, batch: int, state: State, weights: Weights) -> None:
+    rows, features = weights.input.shape
+    if data.shape[1] != features:
+        raise RuntimeError(f"{cell.name}: expected {features} input features, got {data.shape[1]}")
+    wanted = [(batch, weights.hidden.shape[1]), *[(batch, rows // cell.gates)] * (cell is LSTM)]
+    if (shapes := [x._data.shape for x in state]) != wanted:
+        raise RuntimeError(f"{cell.name}: a layer's state must have shapes {wanted}, got {shapes}")
+    promotion.same_dtype(cell.name, data, weights.input, *state)
+
+
+def _run_layer(
+    cell: Cell, data: Tensor, sizes: Sequence[int], state: State, weights: Weights, backward: bool
+) -> tuple[Tensor, State]:
+    """One layer in one direction. `data` has `sizes[t]` rows for step `t`; so has the output."""
+    batch, bias, inner_bias = sizes[0], weights.input_bias, weights.hidden_bias
+    _check_layer(cell, data, batch, state, weights)
+    if cell is not GRU and bias is not None and inner_bias is not None:
+        bias, inner_bias = bias + inner_bias, None  # Once, and not at every step.
+    shares = linear(data, weights.input, bias)
+    steps = shares.split(sizes) if len(sizes) > 1 else (shares,)
+    outputs = []
+    for outer in reversed(steps) if backward else steps:
+        # The sequences that are too short to have this step keep their state.
+        count = outer._data.shape[0]
+        active = state if count == batch else tuple(x[:count] for x in state)
+        new = cell.step(outer, linear(active[0], weights.hidden, inner_bias), active)
+        if weights.projection is not None:
+            new = (linear(new[0], weights.projection), *new[1:])
+        outputs.append(new[0])
+        if count < batch:
+            new = tuple(cat([x, old[count:]]) for x, old in zip(new, state, strict=True))
+        state = new
+    return cat(outputs[::-1] if backward else outputs) if outputs[1:] else outputs[0], state
+
+
+def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weights) -> State:
+    """One step, for an input of shape (N, features)."""
+    if input.ndim != 2:
+        raise RuntimeError(
+            f"{cell.name}_cell: needs an input of shape (N, features), got {input._data.shape}"
+        )
+    return _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1]
+
+
+def run_packed(
+    cell: Cell,
+    data: Tensor,
+    sizes: Sequence[int],
+    state: Sequence[Tensor],
+    weights: Sequence[Weights],
+    dropout: float,
+    bidirectional: bool,
+) -> tuple[Tensor, ...]:
+    """All layers, on rows packed step by step. Returns the packed output and the last state."""
+    directions = 1 + bidirectional
+    if data.ndim != 2 or not sizes or sum(sizes) != len(data) or sizes != sorted(sizes)[::-1]:
+        raise RuntimeError(
+            f"{cell.name}: needs at least one step, and batch sizes that never grow and add up to "
+            f"the rows of a matrix; got {list(sizes)} for the shape {data._data.shape}"
+        )
+    if any(x.ndim != 3 or len(x) != len(weights) for x in state):
+        raise RuntimeError(
+            f"{cell.name}: a state must have shape ({len(weights)}, {sizes[0]}, features), "
+            f"got {' and '.join(str(x._data.shape) for x in state)}"
+        )
+    last = []
+    for first in range(0, len(weights), directions):
+        data, outputs = drop(data, dropout) if first else data, []
+        for i in range(first, first + directions):
+            start = tuple(x[i] for x in state)
+            output, end = _run_layer(cell, data, sizes, start, weights[i], backward=i > first)
+            outputs.append(output)
+            last.append(end)
+        data = cat(outputs, 1) if bidirectional else outputs[0]
+    return data, *map(stack, zip(*last, strict=True))
+
+
+def run_padded(
+    cell: Cell,
+    input: Tensor,
+    state: Sequence[Tensor],
+    weights: Sequence[Weights],
+    dropout: float,
+    bidirectional: bool,
+    batch_first: bool,
+) -> tuple[Tensor, ...]:
+    """`run_packed` for sequences of one length, of shape (L, N, features) or batch first."""
+    if input.ndim != 3:
+        raise RuntimeError(f"{cell.name}: needs an input of 3 dimensions, got {input._data.shape}")
+    input = input.transpose(0, 1) if batch_first else input
+    length, batch, _ = input.shape
+    data, *last = run_packed(
+        cell, input.flatten(0, 1), [batch] * length, state, weights, dropout, bidirectional
+    )
+    output = data.reshape(length, batch, data.shape[1])
+    return output.transpose(0, 1) if batch_first else output, *last
+
+
+@operator()
+def lstm_cell(
+    input: Tensor,
+    hx: Sequence[Tensor],
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Tensor | None = None,
+    b_hh: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    """The next hidden and cell state of an LSTM. Its gates are input, forget, cell and output."""
+    return run_cell(LSTM, input, hx, Weights(w_ih, w_hh, b_ih, b_hh))
+
+
+def _publish_cell(cell: Cell, doc: str) -> None:
+    def step(
+        input: Tensor,
+        hx: Tensor,
+        w_ih: Tensor,
+        w_hh: Tensor,
+        b_ih: Tensor | None = None,
+        b_hh: Tensor | None = None,
+    ) -> Tensor:
+        return run_cell(cell, input, [hx], Weights(w_ih, w_hh, b_ih, b_hh))[0]
+
+    step.__doc__ = doc
+    operator(names=f"{cell.name}_cell")(step)
+
+
+_publish_cell(
+    RNN_TANH, "The next state, `tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."
+)
+_publish_cell(
+    RNN_RELU, "The next state, `relu(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."
+)
+_publish_cell(
+    GRU, "The next state of a gated recurrent unit, with gates in the order reset, update, new."
+)
+
+
+def _grouped(cell: Cell, params: Sequence[Tensor], has_biases: bool, count: int) -> list[Weights]:
+    size = 4 if has_biases else 2
+    projects = cell is LSTM and len(params) == (size + 1) * count
+    if count < 1 or len(params) != (size + projects) * count:
+        raise RuntimeError(
+            f"{cell.name}: {count} layers and directions need {size} parameters each, "
+            f"got {len(params)} in all"
+        )
+    groups = [params[i : i + size + projects] for i in range(0, len(params), size + projects)]
+    return [Weights(*x[:size])._replace(projection=x[-1] if projects else None) for x in groups]
+
+
+def _publish_stack(cell: Cell) -> None:
+    def run(
+        input: Tensor,
+        hx: Tensor | Sequence[Tensor],
+        params: Tensor | Sequence[Tensor],
+        has_biases: bool | Sequence[Tensor],
+        num_layers: int,
+        dropout: float,
+        train: float,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> tuple[Tensor, ...]:
+        given: list[Any] = [
+            hx,
+            params,
+            has_biases,
+            num_layers,
+            dropout,
+            train,
+            bidirectional,
+            batch_first,
+        ]
+        packed = isinstance(has_biases, Sequence)
+        start, flat, biased, layers, p, training, both = given[1:] if packed else given[:-1]
+        state = [start] if isinstance(start, Tensor) else start
+        settings = (
+            state,
+            _grouped(cell, flat, biased, layers * (1 + both)),
+            p if training else 0,
+            both,
+        )
+        if packed:
+            return run_packed(cell, input, given[0].tolist(), *settings)
+        return run_padded(cell, input, *settings, batch_first)
+
+    run.__doc__ = inspect.cleandoc(f"""
+        Run layers of `{cell.name}_cell` along sequences. Returns the output, then the last state.
+
+        `params` lists `w_ih`, `w_hh` and any biases, for each layer and direction in turn. Packed
+        sequences are passed by position: `data, batch_sizes, hx, ..., bidirectional`.
+    """)
+    operator(names=cell.name)(run)
+
+
+for _cell in CELLS:
+    _publish_stack(_cell)
