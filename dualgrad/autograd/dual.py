@@ -59,7 +59,7 @@ class Dual(Interpreter):
                     tag(
                         dual, inner, self.pack(zeros_like(dual) if first is None else first, second)
                     )
-        own = twin(refresh(tangent))
+        own = tangent.clone()  # Results share tangents, so nothing may write to one.
         own._tags = {k: v for k, v in (own._tags or {}).items() if k in self.levels[:-1]} or None
         tag(dual, self, own)
         return dual

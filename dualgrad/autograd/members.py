@@ -46,7 +46,12 @@ def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
         )
     if isinstance(input._data, Batched):
         raise RuntimeError("requires_grad_: inside vmap, use func.grad or func.vjp instead")
-    input._node, input._view = Leaf(input) if requires_grad else None, None
+    if node is not None:
+        input._leaf, input._node = node, None
+        return input
+    leaf = getattr(input, "_leaf", None)
+    fits = leaf is not None and (leaf.shape, leaf.dtype) == (input._data.shape, input._data.dtype)
+    input._node, input._view = leaf if fits else Leaf(input), None
     return input
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dualgrad.autograd.saved import Saved, load_tensor, save
-from dualgrad.core.modes import current_mode
+from dualgrad.core.dispatch import dispatch
+from dualgrad.core.modes import Ground, current_mode
 from dualgrad.core.node import Node, next_order
-from dualgrad.core.primitive import Params, Primitive, results_of
+from dualgrad.core.primitive import Family, Params, Primitive, results_of
 from dualgrad.core.tensor import Tensor
 
 Edges = tuple[Node | None, ...]
@@ -67,14 +68,31 @@ class Rule:
         """`record`, where the operands may bear tags.
 
         A backward pass inside their levels needs the result's tags too, which do not exist yet and
-        would make a reference cycle. It gets them by calling the primitive again.
+        would make a reference cycle. It gets them by showing the call to the levels again.
         """
         self.record(edges, operands, params, result)
         node = next((each._node for each in results_of(result) if each._node), None)
         node = node.edges[0] if isinstance(node, Output) else node
         tagged = any(operand._tags for operand in operands)
         if tagged and isinstance(node, Operation) and node.saved and node.saved[0] is not None:
-            node.call = ([save(operand) for operand in operands], params)
+            values = [(*save(each)[:3], None, None) for each in results_of(result)]
+            node.call = ([save(operand) for operand in operands], params, values)
+
+
+class _Recalled(Primitive):
+    """A past call, which gives its old results. Running it again might draw other numbers."""
+
+    def __init__(self, rule: Rule, values: Sequence[Saved]) -> None:
+        past = rule.primitive
+        super().__init__(past.name, past.kernel, Family(), past.operands, multiple=past.multiple)
+        self.rule, self.values = rule, values
+
+    def bind(self, operands: Sequence[Tensor], params: Params) -> Any:
+        return dispatch(self, operands, params)
+
+    def evaluate(self, ground: Ground, operands: Sequence[Tensor], params: Params) -> Any:
+        results = tuple(map(load_tensor, self.values))
+        return results if self.multiple else results[0]
 
 
 class Operation(Node):
@@ -88,8 +106,8 @@ class Operation(Node):
         self.rule, self.edges, self.order = rule, edges, next_order()
         #: None once a backward pass has freed it.
         self.saved: tuple[Any, ...] | None = saved
-        #: The operands and parameters, if the result may have to be computed again.
-        self.call: tuple[list[Saved], Params] | None = None
+        #: The operands, parameters and results, if levels may have to see the call again.
+        self.call: tuple[list[Saved], Params, Sequence[Saved]] | None = None
         self.hooks = self.shape = self.dtype = None  # type: ignore[assignment]
 
     def name(self) -> str:
@@ -103,7 +121,8 @@ class Operation(Node):
             return self.saved
         multiple, active = self.rule.primitive.multiple, current_mode().interpreter.levels
         if self.call and any(level in active for x in self.call[0] for level in x[4] or ()):
-            again = self.rule.primitive.bind([load_tensor(x) for x in self.call[0]], self.call[1])
+            operands, params, values = self.call
+            again = _Recalled(self.rule, values).bind([load_tensor(x) for x in operands], params)
             return (tuple(map(save, again)) if multiple else save(again), *rest)
         if not multiple:
             return ((*result[:3], self, None), *rest)

@@ -23,8 +23,8 @@ Step: TypeAlias = "tuple[Primitive, tuple[Any, ...]]"
 Chain: TypeAlias = tuple[Step, ...]
 # Steps are linked to the ones before, so that a long run of views takes linear time.
 Links: TypeAlias = "tuple[Links, Primitive, tuple[Any, ...]] | None"
-#: The base, the steps, the epoch, and whether grad mode was on for every step.
-View: TypeAlias = tuple[Tensor, Links, int, bool]
+#: The base, the steps, the epoch, whether grad mode was on for every step, and the base's array.
+View: TypeAlias = tuple[Tensor, Links, int, bool, object]
 
 
 def mark_view(
@@ -32,20 +32,34 @@ def mark_view(
 ) -> None:
     """Record that `view` is `primitive(parent, *params)`."""
     storage = view._storage = parent._storage or storage_of(parent)
-    if parent._view is None:
-        view._view = (parent, (None, primitive, params), storage.epoch, grad)
+    origin = None if parent._view is None else _origin(parent._view)
+    if origin is None:
+        view._view = (parent, (None, primitive, params), storage.epoch, grad, parent._data)
     else:
-        base, links, _, recorded = parent._view
-        view._view = (base, (links, primitive, params), storage.epoch, grad and recorded)
+        base, links, _, recorded, array = origin
+        view._view = (base, (links, primitive, params), storage.epoch, grad and recorded, array)
+
+
+def _origin(view: View) -> View | None:
+    """The view's record, or None if its base has moved so that the steps no longer lead to it."""
+    if view[0]._data is view[4]:
+        return view
+    former = view[0]._view  # A base that changes shape in place becomes a view of its former self.
+    return (former[0], *view[1:]) if former and former[0]._data is view[4] else None
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that owns the history."""
+    origin = tensor._view and _origin(tensor._view)
+    return origin[0] if origin else tensor
 
 
 def base_and_chain(tensor: Tensor) -> tuple[Tensor, Chain]:
     """The tensor that owns the history, and the steps from it to this one."""
-    if tensor._view is None:
+    origin = tensor._view and _origin(tensor._view)
+    if not origin:
         return tensor, ()
-    base, links, _, _ = tensor._view
-    if base._storage is not tensor._storage:  # The base has moved to other memory.
-        return tensor, ()
+    base, links = origin[:2]
     steps = []
     while links is not None:
         links, primitive, params = links
@@ -64,7 +78,7 @@ def refresh(tensor: Tensor) -> Tensor:
     """Bring a view's history up to date, and return the view."""
     if tensor._view is None or tensor._view[2] == storage_of(tensor).epoch:
         return tensor
-    *_, recorded = tensor._view
+    recorded = tensor._view[3]
     base, chain = base_and_chain(tensor)
     if not chain:
         tensor._view = None
@@ -72,11 +86,15 @@ def refresh(tensor: Tensor) -> Tensor:
     mode = current_mode()
     with using(mode.interpreter.mode(recorded, False, mode.beneath)):
         fresh = replay(base, chain)
-    adopt_history(tensor, fresh)
     # Where this mode hides a part of the base's history, the view stays stale for one that won't.
     complete = bool(fresh._node) == bool(base._node) or not recorded
     if complete and len(fresh._tags or ()) == len(base._tags or ()):
         tensor._view = fresh._view
+    elif mode.beneath:  # The levels above have just refreshed their tags, and will read them.
+        active = mode.interpreter.levels
+        above = {level: v for level, v in (tensor._tags or {}).items() if level not in active}
+        fresh._tags = {**(fresh._tags or {}), **above} or None
+    adopt_history(tensor, fresh)
     return tensor
 
 

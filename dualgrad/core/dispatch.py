@@ -57,11 +57,15 @@ def entry_point(primitive: Primitive) -> Callable[..., Any]:
 
     The function writes its own body at first use, so unused primitives cost no import time.
     """
+    if taken := _RESERVED.intersection(primitive.operands + primitive.params):
+        raise ValueError(
+            f"{primitive.name}: generated code uses the name {min(taken)!r}; rename it"
+        )
     if PRIMITIVES.setdefault(primitive.name, primitive) is not primitive:
         raise ValueError(f"there is already a primitive named {primitive.name!r}")
 
     def specialise() -> Callable[..., Any]:
-        namespace.update(_NAMES, kernel=primitive.kernel, family=primitive.family)
+        namespace.update(_NAMES, _kernel=primitive.kernel, family=primitive.family)
         function.__code__ = define("call", _entry_source(primitive), namespace).__code__
         return function
 
@@ -90,35 +94,35 @@ def _entry_source(primitive: Primitive) -> str:
     tagged = " or ".join(f"{name}._tags is not None" for name in names)
     differentiable = bool(names) and primitive.differentiable
 
-    body = [*primitive.family.preamble(primitive), "mode = current_mode()"]
-    body += ["if not mode.eager:", f"    {general}"]
+    body = [*primitive.family.preamble(primitive), "_mode = current_mode()"]
+    body += ["if not _mode.eager:", f"    {general}"]
     for name in names:
         body += [f"if {name}._view is not None and {name}._view[2] != {name}._storage.epoch:"]
         body += [f"    refresh({name})"]
-    body += [f"recording = mode.grad and ({tracked})" if differentiable else "recording = False"]
+    body += [f"recording = _mode.grad and ({tracked})" if differentiable else "recording = False"]
     if names:
-        body += [f"if ({tagged}) and (recording or not mode.beneath):", f"    {general}"]
+        body += [f"if ({tagged}) and (recording or not _mode.beneath):", f"    {general}"]
     if primitive.family.aliases:
-        body += [f"result = wrap(kernel({arguments}))"]
+        body += [f"result = wrap(_kernel({arguments}))"]
         if differentiable:
-            body += [f"mark_view(result, {names[0]}, primitive, {params}, mode.grad)"]
+            body += [f"mark_view(result, {names[0]}, primitive, {params}, _mode.grad)"]
         else:
             body += [f"result._storage = storage_of({names[0]})"]
     else:
         arrays = tuple_source(f"{name}._data" for name in names)
         body += [
             "try:",
-            f"    data = quiet().run(kernel, {arguments})",
+            f"    _data = quiet().run(_kernel, {arguments})",
             "except ValueError:",
-            f"    family.explain(primitive, {arrays})",
+            f"    primitive.explain({arrays})",
             "    raise",
-            "if type(data) is ndarray:",
+            "if type(_data) is ndarray:",
             "    result = new(Tensor)",
-            "    result._data = data",
+            "    result._data = _data",
             "    result._node = result._tags = result._view = None",
             "    result._storage = result._grad = None",
             "else:",
-            "    result = wrap_results(data)",
+            "    result = wrap_results(_data)",
         ]
     if differentiable:
         edges = tuple_source(f"{name}._node" for name in names)
@@ -148,3 +152,6 @@ _NAMES: dict[str, Any] = {
     "wrap": wrap,
     "wrap_results": _wrap_results,
 }
+#: The names in the code that is generated here and from the table.
+_RESERVED = {*_NAMES, "primitive", "family", "recording", "result", "grad", "needs"}
+_RESERVED |= {"operands", "params", "keep", "saved", "load"}

@@ -93,6 +93,7 @@ class Interpreter:
         self.live = False
         inner = current_mode()
         set_mode(self._outer.with_grad(inner.grad))
+        self.levels = ()  # These and the modes refer back to the level.
         self._modes.clear()
 
 

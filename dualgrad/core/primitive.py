@@ -108,17 +108,18 @@ class Primitive:
         """Call the kernel. The result is an array, or a tuple of them."""
         try:
             result = quiet().run(self.kernel, *((arrays,) if self.variadic else arrays), *params)
-        except ValueError as error:
-            failure = error
-        else:
-            if isinstance(result, tuple):
-                return tuple(map(np.asarray, result))
-            return np.asarray(result)
+        except ValueError:
+            self.explain(arrays)
+            raise
+        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+
+    def explain(self, arrays: Sequence[Array]) -> None:
+        """Let the family replace the kernel's ValueError, and hide NumPy's message if it does."""
         try:
             self.family.explain(self, arrays)
-            raise failure
-        finally:
-            del failure  # Its traceback refers to this frame.
+        except Exception as better:
+            better.__suppress_context__ = True
+            raise
 
     def evaluate(self, ground: Ground, operands: Sequence[Tensor], params: Params) -> Any:
         """Compute the result, with no history."""

@@ -35,6 +35,7 @@ class Tensor(TensorMethods):
         "__weakref__",
         "_data",
         "_grad",
+        "_leaf",
         "_node",
         "_storage",
         "_tags",
@@ -53,6 +54,8 @@ class Tensor(TensorMethods):
     #: Made on demand by `storage_of`.
     _storage: Storage | None
     _grad: Tensor | None
+    #: Set only once a leaf stops requiring grad, so that it gets the same node when it resumes.
+    _leaf: Node
 
     def __hash__(self) -> builtins.int:
         return id(self)
@@ -154,17 +157,21 @@ class Tensor(TensorMethods):
 
     def numpy(self, *, force: builtins.bool = False) -> Array:
         """A NumPy array that shares this tensor's memory."""
+        array = self._without_derivative(force)
+        storage_of(self).expose(array)
+        return array.view()
+
+    def _without_derivative(self, force: builtins.bool = False) -> Array:
         array = read(self, "numpy()")
-        if not force and (self.requires_grad or any(level.live for level in self._tags or ())):
+        if not force and carries_derivative(self):
             raise RuntimeError(
                 "numpy: this tensor carries a derivative that NumPy would lose; "
                 "call detach() first if that is intended"
             )
-        storage_of(self).expose(array)
-        return array.view()
+        return array
 
     def __array__(self, dtype: Any = None, copy: builtins.bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return np.array(self._without_derivative() if copy else self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
         if self.requires_grad:
@@ -283,6 +290,17 @@ def read(tensor: Tensor, what: str) -> Array:
         )
     current_mode().ground.untraceable(what)
     return tensor._data
+
+
+def carries_derivative(tensor: Tensor) -> bool:
+    """Whether an operator on this tensor would now be recorded, or be given a tangent."""
+    mode = current_mode()
+    if tensor.requires_grad and mode.grad:  # This also brings a view's tags up to date.
+        return True
+    return any(
+        level.live and not level.records and (not mode.beneath or level in mode.interpreter.levels)
+        for level in tensor._tags or ()
+    )
 
 
 def tag(tensor: Tensor, level: Interpreter, value: Any) -> None:

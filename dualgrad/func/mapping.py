@@ -8,6 +8,7 @@ from typing import Any
 
 from dualgrad.autograd.batching import Batching
 from dualgrad.core import tree
+from dualgrad.core.generator import get_rng_state, set_rng_state
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.shape.joining import cat
 
@@ -74,8 +75,10 @@ def vmap(
         if step == sizes[0]:
             output, stacks = run(step, wholes)
         else:
-            chunks = []
+            chunks, state = [], get_rng_state() if randomness == "same" else None
             for start in range(0, sizes[0], step):
+                if state is not None:
+                    set_rng_state(state)
                 parts = {i: whole[start : start + step] for i, whole in wholes.items()}
                 output, stacks = run(min(step, sizes[0] - start), parts)
                 chunks.append([stack for stack, _ in stacks])

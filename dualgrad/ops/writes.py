@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core import shapes
-from dualgrad.core.aliasing import Chain, adopt_history, base_and_chain, refresh, replay
+from dualgrad.core.aliasing import Chain, adopt_history, base_and_chain, base_of, refresh, replay
 from dualgrad.core.modes import Ground, Mode, current_mode
 from dualgrad.core.node import Leaf
 from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
@@ -21,15 +21,17 @@ from dualgrad.ops.registry import operator, primitive
 
 def put_through(array: Array, values: Any, chain: Chain) -> None:
     """Write into the view that `chain` takes of an array."""
-    if not chain:
-        array[...] = values
-        return
-    step, params = chain[0]
-    view = step.kernel(array, *params)
-    put_through(view, values, chain[1:])
-    inverse = step.family.inverse if isinstance(step.family, View) else None
-    if inverse and not np.may_share_memory(view, array):
-        array[...] = inverse(view, array.shape)
+    copies = []
+    for step, params in chain:
+        parent, array = array, step.kernel(array, *params)
+        inverse = step.family.inverse if isinstance(step.family, View) else None
+        if inverse and not np.may_share_memory(array, parent):
+            copies.append((parent, array, inverse))
+    # NumPy minds overlap in an assignment, except between vectors of different strides.
+    risky = array.ndim == 1 == np.ndim(values) and array.strides != values.strides
+    array[...] = values.copy() if risky and np.may_share_memory(array, values) else values
+    for parent, copy, inverse in reversed(copies):
+        parent[...] = inverse(copy, parent.shape)
 
 
 def _batched_chain(chain: Chain, size: int) -> Chain:
@@ -85,8 +87,7 @@ ASSIGN = PRIMITIVES["assign"]
 def is_untracked(target: Tensor, sources: Sequence[Tensor]) -> bool:
     """Whether a write concerns neither the tape nor a transform, so that NumPy can just do it."""
     mode = current_mode()
-    base = target if target._view is None else target._view[0]
-    for tensor in (base, *map(refresh, sources)):
+    for tensor in (base_of(target), *map(refresh, sources)):
         if tensor._tags is not None or (mode.grad and tensor._node is not None):
             return False
     return mode.eager
@@ -117,21 +118,33 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
         )
     check_writable(input)
     if is_untracked(input, (values,)):
-        input._data[...] = values._data
+        put_through(input._data, values._data, ())
     else:
         mode = current_mode()
         base, chain = base_and_chain(input)
-        histories = (base._node, *(base._tags or {}).values())
-        if mode.grad and any(isinstance(history, Leaf) for history in histories):
-            raise RuntimeError(
-                f"in-place operator: this is {'a view of ' if chain else ''}a leaf that requires "
-                "grad, whose old value its gradient refers to; write under no_grad(), or to a clone"
-            )
+        if mode.grad:
+            _check_recordable(input, base, values)
         if values._data.shape != shape:
             values = values.expand(shape)
         _rebind(base, _assign(base, values, chain), mode)
     storage_of(input).written()
     return input
+
+
+def _check_recordable(target: Tensor, base: Tensor, values: Tensor) -> None:
+    """Refuse a write that the tape could not account for."""
+    if any(isinstance(history, Leaf) for history in (base._node, *(base._tags or {}).values())):
+        raise RuntimeError(
+            f"in-place operator: this is {'' if target is base else 'a view of '}a leaf that "
+            "requires grad, whose old value its gradient refers to; write under no_grad(), or to "
+            "a clone"
+        )
+    cut_off = target is not base and target._view is not None and not target._view[3]
+    if cut_off and (base.requires_grad or values.requires_grad):
+        raise RuntimeError(
+            "in-place operator: this view was taken under no_grad(), so it has no history to "
+            "extend; take the view and write to it in the same grad mode"
+        )
 
 
 def _rebind(base: Tensor, result: Tensor, mode: Mode) -> None:
