@@ -80,3 +80,14 @@ igamma:
   other: (-grad if upper else grad) * gamma_density(input, other)
 zeta:
   other: -grad * input * zeta(input + 1, other)
+log_ndtr:
+  input: grad * normal_density_over_integral(input, result)
+logit:
+  input: grad / input / (1 - input)
+entr:
+  input: -grad * (1 + log(input))
+nth_derivative: # The slope of i0e at its kink is 0.
+  input: grad * nth_derivative(input, function, order + 1).conj()
+orthogonal_polynomial: # The degree is rounded, so the result is a step function of it.
+  input: grad * orthogonal_polynomial(input, degree, kind, order + 1)
+  degree: 0

@@ -14,6 +14,7 @@ import dualgrad.functional.norms as _dualgrad_functional_norms
 import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
+import dualgrad.ops.pointwise.foreach as _dualgrad_ops_pointwise_foreach
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
 import numpy as _numpy
 import typing as _typing
@@ -24,10 +25,14 @@ def _foreach_acos(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_acos_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_add(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_add_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
-def _foreach_addcdiv(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
-def _foreach_addcdiv_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
-def _foreach_addcmul(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
-def _foreach_addcmul_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_addcdiv(self: _dualgrad_ops_pointwise_foreach.Tensors, tensor1: _dualgrad_ops_pointwise_foreach.Tensors, tensor2: _dualgrad_ops_pointwise_foreach.Tensors, value: _dualgrad_ops_pointwise_foreach.Factors = ..., *, scalars: _dualgrad_ops_pointwise_foreach.Factors | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Apply `addcdiv` along lists, with one factor for all or one for each."""
+def _foreach_addcdiv_(self: _dualgrad_ops_pointwise_foreach.Tensors, tensor1: _dualgrad_ops_pointwise_foreach.Tensors, tensor2: _dualgrad_ops_pointwise_foreach.Tensors, value: _dualgrad_ops_pointwise_foreach.Factors = ..., *, scalars: _dualgrad_ops_pointwise_foreach.Factors | None = ...) -> _dualgrad_ops_pointwise_foreach.Tensors:
+    """Apply `addcdiv_` along lists, with one factor for all or one for each."""
+def _foreach_addcmul(self: _dualgrad_ops_pointwise_foreach.Tensors, tensor1: _dualgrad_ops_pointwise_foreach.Tensors, tensor2: _dualgrad_ops_pointwise_foreach.Tensors, value: _dualgrad_ops_pointwise_foreach.Factors = ..., *, scalars: _dualgrad_ops_pointwise_foreach.Factors | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Apply `addcmul` along lists, with one factor for all or one for each."""
+def _foreach_addcmul_(self: _dualgrad_ops_pointwise_foreach.Tensors, tensor1: _dualgrad_ops_pointwise_foreach.Tensors, tensor2: _dualgrad_ops_pointwise_foreach.Tensors, value: _dualgrad_ops_pointwise_foreach.Factors = ..., *, scalars: _dualgrad_ops_pointwise_foreach.Factors | None = ...) -> _dualgrad_ops_pointwise_foreach.Tensors:
+    """Apply `addcmul_` along lists, with one factor for all or one for each."""
 def _foreach_asin(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_asin_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_atan(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
@@ -38,6 +43,10 @@ def _foreach_clamp_max(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any
 def _foreach_clamp_max_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_clamp_min(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_clamp_min_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_clone(self: _dualgrad_ops_pointwise_foreach.Tensors, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """A copy of each tensor."""
+def _foreach_copy_(self: _dualgrad_ops_pointwise_foreach.Tensors, src: _dualgrad_ops_pointwise_foreach.Tensors, non_blocking: _builtins.bool = ...) -> _dualgrad_ops_pointwise_foreach.Tensors:
+    """Overwrite each tensor with its counterpart in `src`."""
 def _foreach_cos(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_cos_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_cosh(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
@@ -68,6 +77,8 @@ def _foreach_log1p_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: .
 def _foreach_log2(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_log2_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_log_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_max(self: _dualgrad_ops_pointwise_foreach.Tensors) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """The largest element of each tensor."""
 def _foreach_maximum(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_maximum_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_minimum(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
@@ -76,6 +87,8 @@ def _foreach_mul(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_mul_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_neg(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_neg_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_norm(self: _dualgrad_ops_pointwise_foreach.Tensors, ord: _builtins.float = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """The norm of each tensor, taken as one vector."""
 def _foreach_pow(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_pow_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_reciprocal(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
@@ -102,6 +115,8 @@ def _foreach_tanh(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_tanh_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_trunc(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_trunc_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
+def _foreach_zero_(self: _dualgrad_ops_pointwise_foreach.Tensors) -> _dualgrad_ops_pointwise_foreach.Tensors:
+    """Set every element of each tensor to zero."""
 def _make_dual(primal: _dualgrad_core_tensor.Tensor, tangent: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_core_tensor.Tensor:
     """A tensor with the value of `primal` that carries `tangent` at the given level."""
 def _unpack_dual(dual: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_autograd_forward_ad.UnpackedDualTensor:
@@ -550,6 +565,10 @@ def hypot(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Opera
     """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
 def hypot_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
+def i0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+def i0_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
 def igamma(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
 def igamma_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -578,8 +597,12 @@ def instance_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_te
     """`nn.functional.instance_norm`, with the weight and the bias first."""
 def is_complex(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are complex."""
+def is_conj(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """False, since no conjugation or negation is ever left pending."""
 def is_floating_point(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are real floating-point numbers."""
+def is_neg(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """False, since no conjugation or negation is ever left pending."""
 def is_tensor(obj: _builtins.object) -> _builtins.bool:
     """Whether an object is a tensor."""
 def isclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -672,6 +695,10 @@ def logical_xor(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tenso
     """Where just one of the elements is nonzero."""
 def logical_xor_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Where just one of the elements is nonzero."""
+def logit(input: _dualgrad_core_tensor.Tensor, eps: _builtins.float | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of `sigmoid`. With `eps`, elements first move at least that far from 0 and 1."""
+def logit_(input: _dualgrad_core_tensor.Tensor, eps: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of `sigmoid`. With `eps`, elements first move at least that far from 0 and 1."""
 def logspace(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, steps: _builtins.int, base: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
 def logsumexp(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -890,6 +917,10 @@ def repeat_interleave(input: _dualgrad_core_tensor.Tensor, repeats: _dualgrad_co
     """Repeat each slice along `dim`, or each element, in place: `[a, b]` becomes `[a, a, b, b]`."""
 def reshape(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims, shape: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
+def resolve_conj(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The tensor itself, since no conjugation or negation is ever left pending."""
+def resolve_neg(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The tensor itself, since no conjugation or negation is ever left pending."""
 def result_type(tensor: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_types.DType:
     """The dtype that arithmetic on two tensors or numbers gives."""
 def rms_norm(input: _dualgrad_core_tensor.Tensor, normalized_shape: _dualgrad_core_types.Dims, weight: _dualgrad_core_tensor.Tensor | None = ..., eps: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -950,6 +981,10 @@ def sin(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tenso
     """The sine of each element, in radians."""
 def sin_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The sine of each element, in radians."""
+def sinc(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+def sinc_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
 def sinh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic sine of each element."""
 def sinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:

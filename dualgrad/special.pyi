@@ -6,12 +6,34 @@ import builtins as _builtins
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 
+def airy_ai(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Airy's function Ai."""
+def bessel_j0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Bessel's function of the first kind, of order 0."""
+def bessel_j1(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Bessel's function of the first kind, of order 1."""
+def bessel_y0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Bessel's function of the second kind, of order 0."""
+def bessel_y1(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Bessel's function of the second kind, of order 1."""
+def chebyshev_polynomial_t(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Chebyshev's polynomial of the first kind, of degree `n`."""
+def chebyshev_polynomial_u(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Chebyshev's polynomial of the second kind, of degree `n`."""
+def chebyshev_polynomial_v(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Chebyshev's polynomial of the third kind, of degree `n`."""
+def chebyshev_polynomial_w(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Chebyshev's polynomial of the fourth kind, of degree `n`."""
 def digamma(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The derivative of `lgamma`."""
+def entr(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`-input * log(input)`, which is 0 at 0 and minus infinity below."""
 def erf(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The error function."""
 def erfc(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`1 - erf(input)`, accurate for large elements."""
+def erfcx(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`exp(input ** 2) * erfc(input)`, without underflow."""
 def erfinv(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The inverse of the error function."""
 def exp2(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -26,12 +48,40 @@ def gammaincc(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.
     """`1 - igamma(input, other)`, accurate where that is small."""
 def gammaln(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of the magnitude of the gamma function."""
+def hermite_polynomial_h(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The physicists' Hermite polynomial of degree `n`."""
+def hermite_polynomial_he(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The probabilists' Hermite polynomial of degree `n`."""
+def i0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+def i0e(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`exp(-abs(input)) * i0(input)`, without overflow."""
+def i1(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the first kind, of order 1."""
+def i1e(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`exp(-abs(input)) * i1(input)`, without overflow."""
+def laguerre_polynomial_l(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Laguerre's polynomial of degree `n`."""
+def legendre_polynomial_p(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Legendre's polynomial of degree `n`."""
 def log1p(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(1 + input)`, accurate for small elements."""
+def log_ndtr(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of `ndtr`, accurate in both tails."""
 def log_softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of `softmax`, computed without underflow."""
+def logit(input: _dualgrad_core_tensor.Tensor, eps: _builtins.float | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of `sigmoid`. With `eps`, elements first move at least that far from 0 and 1."""
 def logsumexp(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
+def modified_bessel_i0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+def modified_bessel_i1(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the first kind, of order 1."""
+def modified_bessel_k0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the second kind, of order 0."""
+def modified_bessel_k1(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The modified Bessel function of the second kind, of order 1."""
 def multigammaln(input: _dualgrad_core_tensor.Tensor, p: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
 def ndtr(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -44,8 +94,24 @@ def psi(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tenso
     """The derivative of `lgamma`."""
 def round(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+def scaled_modified_bessel_k0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`exp(input) * modified_bessel_k0(input)`, without underflow."""
+def scaled_modified_bessel_k1(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`exp(input) * modified_bessel_k1(input)`, without underflow."""
+def shifted_chebyshev_polynomial_t(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`chebyshev_polynomial_t(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+def shifted_chebyshev_polynomial_u(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`chebyshev_polynomial_u(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+def shifted_chebyshev_polynomial_v(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`chebyshev_polynomial_v(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+def shifted_chebyshev_polynomial_w(input: _dualgrad_core_types.Operand, n: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`chebyshev_polynomial_w(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+def sinc(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
 def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
+def spherical_bessel_j0(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`sin(input) / input`, and 1 at 0."""
 def xlog1py(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0 and `other` is not NaN."""
 def xlogy(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

@@ -434,6 +434,10 @@ class TensorMethods:
         """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
     def hypot_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
+    def i0(self) -> _dualgrad_core_tensor.Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def i0_(self) -> _dualgrad_core_tensor.Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
     def igamma(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The regularised lower incomplete gamma function of shape `input`, up to `other`."""
     def igamma_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -473,11 +477,15 @@ class TensorMethods:
         """Convert to `int32`."""
     def is_complex(self) -> _builtins.bool:
         """Whether the elements are complex."""
+    def is_conj(self) -> _builtins.bool:
+        """False, since no conjugation or negation is ever left pending."""
     def is_floating_point(self) -> _builtins.bool:
         """Whether the elements are real floating-point numbers."""
     @_builtins.property
     def is_leaf(self) -> _builtins.bool:
         """Whether this tensor has no history."""
+    def is_neg(self) -> _builtins.bool:
+        """False, since no conjugation or negation is ever left pending."""
     def isclose(self, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close to itself."""
     def isfinite(self) -> _dualgrad_core_tensor.Tensor:
@@ -562,6 +570,10 @@ class TensorMethods:
         """Where just one of the elements is nonzero."""
     def logical_xor_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """Where just one of the elements is nonzero."""
+    def logit(self, eps: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The inverse of `sigmoid`. With `eps`, elements first move at least that far from 0 and 1."""
+    def logit_(self, eps: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The inverse of `sigmoid`. With `eps`, elements first move at least that far from 0 and 1."""
     def logsumexp(self, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
     def long(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -763,6 +775,10 @@ class TensorMethods:
         """The same elements in another shape: a view if the strides allow it, else a copy."""
     def reshape_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The same elements in the shape of another tensor."""
+    def resolve_conj(self) -> _dualgrad_core_tensor.Tensor:
+        """The tensor itself, since no conjugation or negation is ever left pending."""
+    def resolve_neg(self) -> _dualgrad_core_tensor.Tensor:
+        """The tensor itself, since no conjugation or negation is ever left pending."""
     def retain_grad(self) -> None:
         """Have `backward` fill in `grad` although this tensor is no leaf."""
     @_builtins.property
@@ -816,6 +832,10 @@ class TensorMethods:
         """The sine of each element, in radians."""
     def sin_(self) -> _dualgrad_core_tensor.Tensor:
         """The sine of each element, in radians."""
+    def sinc(self) -> _dualgrad_core_tensor.Tensor:
+        """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+    def sinc_(self) -> _dualgrad_core_tensor.Tensor:
+        """`sin(pi * input) / (pi * input)`, and 1 at 0."""
     def sinh(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic sine of each element."""
     def sinh_(self) -> _dualgrad_core_tensor.Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from dualgrad.core import dtypes
@@ -126,13 +126,23 @@ def copying(name: str, function: Function) -> Function:
 def for_each(name: str, function: Function, returns: bool) -> Function:
     """An operator mapped over lists. An argument that is not a list serves every tensor."""
 
-    def call(tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
-        columns = [x if isinstance(x, list | tuple) else [x] * len(tensors) for x in args]
-        lengths = [len(column) for column in (tensors, *columns)]
-        if not tensors or len(set(lengths)) > 1:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values = (*args, *kwargs.values())
+        lengths = [len(x) for x in values if isinstance(x, list | tuple)]
+        if not lengths:
+            raise TypeError(f"{name}: expected a list of tensors; put a single one in brackets")
+        if not lengths[0] or len(set(lengths)) > 1:
             raise RuntimeError(f"{name}: needs non-empty lists of one length, got {lengths}")
-        results = tuple([function(*row, **kwargs) for row in zip(tensors, *columns, strict=True)])
-        return results if returns else tensors
+        columns = [x if isinstance(x, list | tuple) else [x] * lengths[0] for x in values]
+        rows, count = zip(*columns, strict=True), len(args)
+        if kwargs:
+            results = [
+                function(*row[:count], **dict(zip(kwargs, row[count:], strict=True)))
+                for row in rows
+            ]
+        else:
+            results = [function(*row) for row in rows]
+        return tuple(results) if returns else values[0]
 
     call.__name__ = call.__qualname__ = name
     call.__doc__ = f"Apply `{function.__name__}` to each tensor of a list."

@@ -7,6 +7,8 @@ import math
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.elementary import hypot
+from dualgrad.ops.special.kernels import nth_derivative
+from dualgrad.ops.special.normal import erfcx, erfcx_derivatives
 
 
 def one_minus_square(x: Tensor) -> Tensor:
@@ -35,6 +37,16 @@ def share_of_exponentials(input: Tensor, other: Tensor) -> Tensor:
         smaller = where(first, -gap, gap).exp()
         return where(first, 1, smaller) / (1 + smaller)
     return gap.sigmoid()
+
+
+def normal_density_over_integral(x: Tensor, log_integral: Tensor) -> Tensor:
+    """On the left both underflow. There the ratio is `-x` plus a small term that `erfcx` gives."""
+    left, root = x < 0, math.sqrt(0.5)
+    z = where(left & (x > -math.inf), x, 0) * -root
+    small = where(x > -math.inf, nth_derivative(z, erfcx_derivatives, 1) / erfcx(z), 0)
+    right = where(left, 0, x)
+    plain = (-0.5 * right * right - where(left, 0, log_integral)).exp() / math.sqrt(2 * math.pi)
+    return where(left, -x - root * small, plain)
 
 
 def gamma_density(shape: Tensor, x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from dualgrad.ops.pointwise import (
     comparison,
     elementary,
     floating,
+    foreach,
     integer,
     logic,
     rounding,

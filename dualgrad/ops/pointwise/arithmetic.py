@@ -117,6 +117,18 @@ def conj(input: Tensor) -> Tensor:
     return conj_physical(input) if input._data.dtype.kind == "c" else input
 
 
+@operator(METHOD, names="resolve_conj resolve_neg")
+def resolve_conj(input: Tensor) -> Tensor:
+    """The tensor itself, since no conjugation or negation is ever left pending."""
+    return input
+
+
+@operator(METHOD, names="is_conj is_neg")
+def is_conj(input: Tensor) -> bool:
+    """False, since no conjugation or negation is ever left pending."""
+    return False
+
+
 @primitive(SIGNED)
 def _square(input: Array) -> Array:
     return input * input

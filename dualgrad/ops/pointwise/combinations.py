@@ -15,7 +15,7 @@ def _times(value: Operand, tensor: Tensor) -> Tensor:
     return tensor if type(value) is int and value == 1 else mul(tensor, value)
 
 
-@operator(ELEMENTWISE | FOREACH)
+@operator(ELEMENTWISE)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     if not input.dtype is tensor1.dtype is tensor2.dtype:
@@ -25,7 +25,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return input + _times(value, tensor1) * tensor2
 
 
-@operator(ELEMENTWISE | FOREACH)
+@operator(ELEMENTWISE)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     if not (tensor1.dtype.is_inexact or tensor2.dtype.is_inexact):

@@ -1,3 +1,3 @@
 """Special functions. SciPy is imported by the kernels, at first use."""
 
-from dualgrad.ops.special import gamma, normal
+from dualgrad.ops.special import bessel, gamma, normal, polynomials, probability

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
@@ -14,7 +14,7 @@ from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, INPLACE, OUT, operator, primitive
-from dualgrad.ops.special.kernels import scipy_special
+from dualgrad.ops.special.kernels import piecewise, scipy_special
 
 
 @operator(ELEMENTWISE | FOREACH, names="lgamma special.gammaln")
@@ -24,29 +24,37 @@ def lgamma(input: Array) -> Array:
     return scipy_special("gammaln")(np.where(input == -np.inf, np.inf, input))
 
 
-def _cotangent_derivative(x: Array, n: int) -> Array:
-    """The nth derivative of `pi * cot(pi * x)`, which is a polynomial in the cotangent."""
-    polynomial = Polynomial([0, 1])
-    for _ in range(n):
-        polynomial = polynomial.deriv() * Polynomial([-1, 0, -1])
+@cache
+def _cotangent_polynomial(n: int) -> Array:
+    """The nth derivative of `pi * cot(pi * x)` as a polynomial in the cotangent."""
+    if not n:
+        return np.array([np.pi, 0])
+    return np.convolve(np.polyder(_cotangent_polynomial(n - 1)), [-np.pi, 0, -np.pi])
+
+
+def _polygamma_right(x: Array, n: int) -> Array:
+    if not n:
+        return scipy_special("psi")(x)
+    return (-1) ** (n + 1) * scipy_special("gamma")(n + 1) * scipy_special("zeta")(n + 1, x)
+
+
+def _polygamma_left(x: Array, n: int) -> Array:
+    """By reflection. SciPy loses digits beside a pole, and takes a step for each unit below 0."""
     offset = x - np.rint(x)
-    near, beyond = 1 / np.tan(np.pi * offset), np.tan(np.pi * (np.copysign(0.5, offset) - offset))
-    cotangent = np.where(np.abs(offset) < 0.25, near, beyond)
-    value = np.where(np.isinf(cotangent), (-cotangent) ** n * cotangent, polynomial(cotangent))
-    return value * np.float64(np.pi) ** (n + 1)
+    cotangent = np.sin(np.pi * (0.5 - np.abs(offset))) / np.sin(np.pi * offset)
+    at_pole = (-cotangent) ** n * cotangent
+    periodic = np.where(
+        np.isinf(cotangent), at_pole, np.polyval(_cotangent_polynomial(n), cotangent)
+    )
+    value = (-1) ** n * _polygamma_right(1 - x, n) - periodic
+    return value if n else np.where(offset == 0, np.nan, value)
 
 
 @primitive(FLOATING)
 def _polygamma(input: Array, n: int) -> Array:
-    if n == 0:
-        return scipy_special("psi")(input)
-    x = input.astype(np.float64)
-    negative, sign = x < 0, (-1) ** n
-    series = scipy_special("zeta")(n + 1, np.where(negative, 1 - x, x))
-    result = np.array(-sign * scipy_special("gamma")(n + 1) * series)
-    if negative.any():  # Reflection; the series would take a step for each unit below zero.
-        result[negative] = sign * result[negative] - _cotangent_derivative(x[negative], n)
-    return result.astype(input.dtype)
+    x = input.astype(np.float64).ravel()
+    result = piecewise(x, n, x < 0, _polygamma_left, _polygamma_right)
+    return result.astype(input.dtype, copy=False).reshape(input.shape)
 
 
 @operator(ELEMENTWISE, names="digamma special.digamma special.psi")

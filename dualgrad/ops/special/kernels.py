@@ -6,7 +6,15 @@ import importlib
 from collections.abc import Callable
 from functools import cache
 
+import numpy as np
+
+from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.ops.families import INEXACT
+from dualgrad.ops.registry import primitive
+
+#: From a vector in double precision and an order, to a function's derivative of that order.
+Derivatives = Callable[[Array, int], Array]
 
 
 @cache
@@ -14,3 +22,34 @@ def scipy_special(name: str) -> Callable[..., Array]:
     """A function of `scipy.special`, which is imported at the first call."""
     function: Callable[..., Array] = getattr(importlib.import_module("scipy.special"), name)
     return function
+
+
+def piecewise(
+    x: Array, order: int, mask: Array, inside: Derivatives, outside: Derivatives
+) -> Array:
+    """Evaluate one method where the mask holds and another elsewhere, each on its own elements."""
+    count = np.count_nonzero(mask)
+    if count in (0, mask.size):
+        return (inside if count else outside)(x, order)
+    result = np.empty_like(x)
+    for method, places in ((inside, np.flatnonzero(mask)), (outside, np.flatnonzero(~mask))):
+        result[places] = method(x[places], order)
+    return result
+
+
+@primitive(INEXACT)
+def nth_derivative(input: Array, function: Derivatives, order: int) -> Array:
+    """A function that is closed under differentiation, given the order as a parameter.
+
+    Its derivative is the same call with the next order. This serves functions whose closed-form
+    derivative is 0/0 at a point or cancels in a tail, where each order needs a series of its own.
+    """
+    wide = input.astype(np.promote_types(input.dtype, np.float64), copy=False)
+    return function(wide.ravel(), order).astype(input.dtype, copy=False).reshape(input.shape)
+
+
+def real_function(name: str, input: Tensor, function: Derivatives) -> Tensor:
+    """Apply a function that is known on the real line only."""
+    if input.is_complex():
+        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use real operands")
+    return nth_derivative(input, function, 0)

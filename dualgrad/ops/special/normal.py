@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, OUT, operator, primitive
-from dualgrad.ops.special.kernels import scipy_special
+from dualgrad.ops.special.kernels import piecewise, real_function, scipy_special
 
 
 @operator(ELEMENTWISE | FOREACH, names="erf special.erf")
@@ -25,6 +27,38 @@ def erfc(input: Array) -> Array:
     return scipy_special("erfc")(input)
 
 
+def _erfcx_upwards(x: Array, order: int) -> Array:
+    """By the recurrence `f[n + 1] = 2 x f[n] + 2 n f[n - 1]`, which cancels for large x."""
+    before = scipy_special("erfcx")(x)
+    last = 2 * x * before - 2 / math.sqrt(math.pi)
+    for n in range(1, order):
+        before, last = last, 2 * (x * last + n * before)
+    return last
+
+
+def _erfcx_downwards(x: Array, order: int) -> Array:
+    """By the same recurrence as a continued fraction for the ratios `f[n] / f[n - 1]`."""
+    value, ratio = scipy_special("erfcx")(x), np.zeros_like(x)
+    for n in range(36 + 2 * order, 0, -1):
+        ratio = n / (ratio / 2 - x)
+        if n <= order:
+            value *= ratio
+    return value
+
+
+def erfcx_derivatives(x: Array, order: int) -> Array:
+    """The derivative of `erfcx` of any order."""
+    if not order:
+        return scipy_special("erfcx")(x)
+    return piecewise(x, order, x > 3, _erfcx_downwards, _erfcx_upwards)
+
+
+@operator(OUT, names="special.erfcx")
+def erfcx(input: Tensor) -> Tensor:
+    """`exp(input ** 2) * erfc(input)`, without underflow."""
+    return real_function("erfcx", input, erfcx_derivatives)
+
+
 @operator(ELEMENTWISE, names="erfinv special.erfinv")
 @primitive(FLOATING)
 def erfinv(input: Array) -> Array:
@@ -36,6 +70,13 @@ def erfinv(input: Array) -> Array:
 def ndtr(input: Tensor) -> Tensor:
     """The distribution function of the standard normal distribution."""
     return erfc(input * -math.sqrt(0.5)) * 0.5
+
+
+@operator(OUT, names="special.log_ndtr")
+@primitive(FLOATING)
+def log_ndtr(input: Array) -> Array:
+    """The logarithm of `ndtr`, accurate in both tails."""
+    return scipy_special("log_ndtr")(input)
 
 
 @operator(OUT, names="special.ndtri")

@@ -1,0 +1,268 @@
+"""Bessel functions and their relatives, sinc and Airy's, with derivatives of every order."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
+from dualgrad.ops.registry import ELEMENTWISE, OUT, operator
+from dualgrad.ops.special.kernels import nth_derivative, piecewise, real_function, scipy_special
+
+#: Beyond this point, this many terms of Hankel's expansion reach double precision.
+_FAR, _TERMS = 25.0, 26
+#: The weights of Z[v - 1] and Z[v + 1] in twice the derivative of Z[v].
+_NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
+#: The exponential that scales a modified function is exp(rate * x).
+_RATES = {"i": -1, "k": 1}
+
+
+@dataclass(frozen=True)
+class Bessel:
+    """The derivatives of J, Y, I or K (`kind`) of index 0 or 1."""
+
+    kind: str
+    index: int
+    scaled: bool = False
+
+    def __call__(self, x: Array, order: int) -> Array:
+        if self.kind in "yk":
+            return self._on_positive_axis(x, order)
+        # An odd function is 0 at 0, which also gives the kink of a scaled one the slope 0.
+        value = self._on_positive_axis(np.abs(x), order)
+        return value * np.sign(x) if (self.index + order) % 2 else value
+
+    def _on_positive_axis(self, x: Array, order: int) -> Array:
+        if self.kind in "jy" or (self.scaled and order):
+            # There SciPy loses the phase of J and Y, and a scaled function's neighbours cancel.
+            return piecewise(x, order, x > _FAR, self._far, self._near)
+        return self._near(x if self.scaled else np.minimum(x, 1000), order)
+
+    def _member(self, index: int, x: Array) -> Array:
+        suffix = "e" if self.scaled else ""
+        if index < 2:
+            return scipy_special(f"{self.kind}{index}{suffix}")(x)
+        if self.kind in "ji":
+            return scipy_special(f"{self.kind}v{suffix}")(index, x)
+        # Y and K grow with the index, so their recurrence is stable.
+        before, last = self._member(0, x), self._member(1, x)
+        for step in range(1, index):
+            following = 2 * step / x * last - _NEIGHBOURS[self.kind][0] * before
+            before, last = last, np.where(np.isinf(last), last, following)
+        return last
+
+    def _near(self, x: Array, order: int) -> Array:
+        if not order:
+            return self._member(self.index, x)
+        if order == self.index == 1 and self.kind in "ji":
+            usual = (x > 1e-100) & (x < 700)
+            return piecewise(x, order, usual, self._slope_of_first, self._from_neighbours)
+        return self._from_neighbours(x, order)
+
+    def _slope_of_first(self, x: Array, order: int) -> Array:
+        """The commonest derivative, without SciPy's slow functions of any index."""
+        first = self._member(1, x)
+        return self._member(0, x) - first / x - self.scaled * first
+
+    def _from_neighbours(self, x: Array, order: int) -> Array:
+        terms = [weight * self._member(index, x) for index, weight in _weights(self, order)]
+        # At a pole the term of the highest index wins.
+        return np.where(np.isinf(terms[-1]), terms[-1], sum(terms))
+
+    def _far(self, x: Array, order: int) -> Array:
+        series = np.polyval(_hankel_coefficients(self, order), 1 / x) / np.sqrt(x)
+        if self.scaled:
+            return series
+        wave: Array = np.where(x == np.inf, 0, series * np.exp(1j * x))
+        return wave.real.copy() if self.kind == "j" else wave.imag.copy()
+
+
+@cache
+def _weights(function: Bessel, order: int) -> list[tuple[int, float]]:
+    """A derivative as a sum of functions of the same kind: each one's index and weight."""
+    lower, upper = _NEIGHBOURS[function.kind]
+    step = [lower / 2, _RATES[function.kind] if function.scaled else 0, upper / 2]
+    weights = np.ones(1)
+    for _ in range(order):
+        weights = np.convolve(weights, step)
+    folded: Counter[int] = Counter()
+    for index, weight in enumerate(weights.tolist(), function.index - order):
+        folded[abs(index)] += weight * (lower * upper) ** max(-index, 0)
+    return [(index, weight) for index, weight in sorted(folded.items()) if weight]
+
+
+@cache
+def _hankel_coefficients(function: Bessel, order: int) -> Array:
+    """The coefficients of `x ** -(k + 1/2)` in a derivative, highest k first.
+
+    J and Y are the real and imaginary parts of `exp(i x)` times such a series.
+    """
+    k, index = np.arange(1, _TERMS + order), function.index
+    oscillating = (1j, (-1j) ** index * (1 - 1j) / math.sqrt(math.pi), 1j)
+    turn, lead, rate = {
+        "i": (-1, 1 / math.sqrt(2 * math.pi), 0),
+        "k": (1, math.sqrt(math.pi / 2), 0),
+    }.get(function.kind, oscillating)
+    ratios = turn * (4 * index**2 - (2 * k - 1) ** 2) / (8 * k)
+    coefficients: Array = np.cumprod([lead, *ratios])
+    for _ in range(order):
+        coefficients = rate * coefficients - np.append(0, (k - 0.5) * coefficients[:-1])
+    return coefficients[::-1]
+
+
+@dataclass(frozen=True)
+class Sinc:
+    """The derivatives of `sin(t) / t` by x, where t is x times `scale`: pi or 1."""
+
+    scale: float
+
+    def __call__(self, x: Array, order: int) -> Array:
+        radius = (1 + order / 2) / self.scale if order else 1e-100
+        value = piecewise(x, order, np.abs(x) < radius, self._series, self._recurrence)
+        return value if x.dtype.kind == "c" else np.where(np.isinf(x), 0, value)
+
+    def _series(self, x: Array, order: int) -> Array:
+        t, odd = self.scale * x, order % 2
+        powers = range(odd, 24 + 2 * order if order else 1, 2)[::-1]
+        terms = [(-1) ** ((j + order) // 2) / (math.factorial(j) * (j + order + 1)) for j in powers]
+        series: Array = np.polyval(terms, t * t) * self.scale**order
+        return series * t if odd else series
+
+    def _recurrence(self, x: Array, order: int) -> Array:
+        """Leibniz's rule, applied to `x * f(x) = sin(t) / scale`."""
+        waves = [self._wave(x, quarter) for quarter in range(min(order + 1, 2))]
+        value: Array = waves[0] / self.scale / x
+        for n in range(1, order + 1):
+            value = ((-1) ** (n // 2) * self.scale ** (n - 1) * waves[n % 2] - n * value) / x
+        return value
+
+    def _wave(self, x: Array, quarter: int) -> Array:
+        """The sine of t, or its cosine. Whole periods are removed before pi is rounded in."""
+        if self.scale == 1:
+            return np.cos(x) if quarter else np.sin(x)
+        half = np.rint(x.real) / 2
+        offset, sign = x - 2 * half, 1 - 4 * (half - np.floor(half))
+        angle = 0.5 - offset * np.copysign(1, offset.real) if quarter else offset
+        wave: Array = sign * np.sin(np.pi * angle)
+        return wave
+
+
+def _airy_near(x: Array, order: int) -> Array:
+    """Ai or its slope. Both underflow well before 200, and SciPy gives up further out."""
+    return scipy_special("airy")(np.minimum(x, 200))[order]
+
+
+def _airy_far_left(x: Array, order: int) -> Array:
+    """The first two terms of the asymptotic series of Ai or its slope."""
+    phase = 2 / 3 * (-x) ** 1.5
+    cosine, sine = np.cos(phase - np.pi / 4), np.sin(phase - np.pi / 4)
+    wave = sine + 7 / 72 * cosine / phase if order else cosine + 5 / 72 * sine / phase
+    value: Array = wave * (-x) ** (order / 2 - 0.25) / math.sqrt(math.pi)
+    return value if order else np.where(phase == np.inf, 0, value)
+
+
+def _airy_derivatives(x: Array, order: int) -> Array:
+    """Higher orders follow from `y'' = x * y`."""
+    if order < 2:
+        return piecewise(x, order, x < -1e4, _airy_far_left, _airy_near)
+    values: list[Any] = [0, _airy_derivatives(x, 0), _airy_derivatives(x, 1)]
+    for n in range(order - 1):
+        values.append(np.minimum(x, 200) * values[-2] + n * values[-3])
+    last: Array = values[-1]
+    return last
+
+
+@operator(ELEMENTWISE, names="sinc special.sinc")
+def sinc(input: Tensor) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+    return nth_derivative(input, Sinc(math.pi), 0)
+
+
+@operator(OUT, names="special.spherical_bessel_j0")
+def spherical_bessel_j0(input: Tensor) -> Tensor:
+    """`sin(input) / input`, and 1 at 0."""
+    return real_function("spherical_bessel_j0", input, Sinc(1.0))
+
+
+@operator(OUT, names="special.airy_ai")
+def airy_ai(input: Tensor) -> Tensor:
+    """Airy's function Ai."""
+    return real_function("airy_ai", input, _airy_derivatives)
+
+
+@operator(OUT, names="special.bessel_j0")
+def bessel_j0(input: Tensor) -> Tensor:
+    """Bessel's function of the first kind, of order 0."""
+    return real_function("bessel_j0", input, Bessel("j", 0))
+
+
+@operator(OUT, names="special.bessel_j1")
+def bessel_j1(input: Tensor) -> Tensor:
+    """Bessel's function of the first kind, of order 1."""
+    return real_function("bessel_j1", input, Bessel("j", 1))
+
+
+@operator(OUT, names="special.bessel_y0")
+def bessel_y0(input: Tensor) -> Tensor:
+    """Bessel's function of the second kind, of order 0."""
+    return real_function("bessel_y0", input, Bessel("y", 0))
+
+
+@operator(OUT, names="special.bessel_y1")
+def bessel_y1(input: Tensor) -> Tensor:
+    """Bessel's function of the second kind, of order 1."""
+    return real_function("bessel_y1", input, Bessel("y", 1))
+
+
+@operator(ELEMENTWISE, names="i0 special.i0 special.modified_bessel_i0")
+def i0(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+    return real_function("i0", input, Bessel("i", 0))
+
+
+@operator(OUT, names="special.i1 special.modified_bessel_i1")
+def i1(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind, of order 1."""
+    return real_function("i1", input, Bessel("i", 1))
+
+
+@operator(OUT, names="special.i0e")
+def i0e(input: Tensor) -> Tensor:
+    """`exp(-abs(input)) * i0(input)`, without overflow."""
+    return real_function("i0e", input, Bessel("i", 0, scaled=True))
+
+
+@operator(OUT, names="special.i1e")
+def i1e(input: Tensor) -> Tensor:
+    """`exp(-abs(input)) * i1(input)`, without overflow."""
+    return real_function("i1e", input, Bessel("i", 1, scaled=True))
+
+
+@operator(OUT, names="special.modified_bessel_k0")
+def modified_bessel_k0(input: Tensor) -> Tensor:
+    """The modified Bessel function of the second kind, of order 0."""
+    return real_function("modified_bessel_k0", input, Bessel("k", 0))
+
+
+@operator(OUT, names="special.modified_bessel_k1")
+def modified_bessel_k1(input: Tensor) -> Tensor:
+    """The modified Bessel function of the second kind, of order 1."""
+    return real_function("modified_bessel_k1", input, Bessel("k", 1))
+
+
+@operator(OUT, names="special.scaled_modified_bessel_k0")
+def scaled_modified_bessel_k0(input: Tensor) -> Tensor:
+    """`exp(input) * modified_bessel_k0(input)`, without underflow."""
+    return real_function("scaled_modified_bessel_k0", input, Bessel("k", 0, scaled=True))
+
+
+@operator(OUT, names="special.scaled_modified_bessel_k1")
+def scaled_modified_bessel_k1(input: Tensor) -> Tensor:
+    """`exp(input) * modified_bessel_k1(input)`, without underflow."""
+    return real_function("scaled_modified_bessel_k1", input, Bessel("k", 1, scaled=True))

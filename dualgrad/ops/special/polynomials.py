@@ -1,0 +1,148 @@
+"""Orthogonal polynomials. A degree is rounded towards zero, and a negative one gives 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, Operand
+from dualgrad.ops.families import FLOATING
+from dualgrad.ops.promotion import promote
+from dualgrad.ops.registry import OUT, operator, primitive
+from dualgrad.ops.special.kernels import scipy_special
+
+# Each function below gives the mth derivative of a family's polynomials of degree n >= m, which is
+# a multiple of a polynomial of degree n - m.
+Family = Callable[[Array, Array, int], Array]
+
+
+def _gegenbauer(x: Array, n: Array, weight: float) -> Array:
+    return scipy_special("eval_gegenbauer")(n, weight, x)
+
+
+def _first_kind(x: Array, n: Array, m: int) -> Array:
+    return n * _second_kind(x, n - 1, m - 1) if m else scipy_special("eval_chebyt")(n, x)
+
+
+def _second_kind(x: Array, n: Array, m: int) -> Array:
+    if not m:
+        return scipy_special("eval_chebyu")(n, x)
+    return 2.0**m * math.factorial(m) * _gegenbauer(x, n - m, m + 1)
+
+
+def _third_kind(x: Array, n: Array, m: int) -> Array:
+    return _second_kind(x, n, m) - _second_kind(x, n - 1, m)
+
+
+def _fourth_kind(x: Array, n: Array, m: int) -> Array:
+    return _second_kind(x, n, m) + _second_kind(x, n - 1, m)
+
+
+def _physicists_hermite(x: Array, n: Array, m: int) -> Array:
+    return 2.0**m * scipy_special("poch")(n - m + 1, m) * scipy_special("eval_hermite")(n - m, x)
+
+
+def _probabilists_hermite(x: Array, n: Array, m: int) -> Array:
+    return scipy_special("poch")(n - m + 1, m) * scipy_special("eval_hermitenorm")(n - m, x)
+
+
+def _laguerre(x: Array, n: Array, m: int) -> Array:
+    value: Array = (-1) ** m * scipy_special("eval_genlaguerre")(n - m, m, x)
+    return value
+
+
+def _legendre(x: Array, n: Array, m: int) -> Array:
+    if not m:
+        return scipy_special("eval_legendre")(n, x)
+    return float(math.prod(range(1, 2 * m, 2))) * _gegenbauer(x, n - m, m + 0.5)
+
+
+@primitive(FLOATING)
+def _orthogonal_polynomial(input: Array, degree: Array, kind: Family, order: int) -> Array:
+    """The derivative of the given order. Integer degrees make SciPy use the recurrences."""
+    whole = np.trunc(degree)
+    present = (whole >= order) & (whole < np.inf)
+    n = np.where(present, whole, order).astype(np.int64)
+    return np.where(present, kind(input.astype(np.float64), n, order), 0).astype(input.dtype)
+
+
+def _evaluate(name: str, kind: Family, input: Operand, n: Operand, shifted: bool = False) -> Tensor:
+    input, n = promote(name, input, n, to_inexact=True)
+    if input.is_complex():
+        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use real operands")
+    return _orthogonal_polynomial(2 * input - 1 if shifted else input, n, kind, 0)
+
+
+@operator(OUT, names="special.chebyshev_polynomial_t")
+def chebyshev_polynomial_t(input: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the first kind, of degree `n`."""
+    return _evaluate("chebyshev_polynomial_t", _first_kind, input, n)
+
+
+@operator(OUT, names="special.chebyshev_polynomial_u")
+def chebyshev_polynomial_u(input: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the second kind, of degree `n`."""
+    return _evaluate("chebyshev_polynomial_u", _second_kind, input, n)
+
+
+@operator(OUT, names="special.chebyshev_polynomial_v")
+def chebyshev_polynomial_v(input: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the third kind, of degree `n`."""
+    return _evaluate("chebyshev_polynomial_v", _third_kind, input, n)
+
+
+@operator(OUT, names="special.chebyshev_polynomial_w")
+def chebyshev_polynomial_w(input: Operand, n: Operand) -> Tensor:
+    """Chebyshev's polynomial of the fourth kind, of degree `n`."""
+    return _evaluate("chebyshev_polynomial_w", _fourth_kind, input, n)
+
+
+@operator(OUT, names="special.shifted_chebyshev_polynomial_t")
+def shifted_chebyshev_polynomial_t(input: Operand, n: Operand) -> Tensor:
+    """`chebyshev_polynomial_t(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+    return _evaluate("shifted_chebyshev_polynomial_t", _first_kind, input, n, shifted=True)
+
+
+@operator(OUT, names="special.shifted_chebyshev_polynomial_u")
+def shifted_chebyshev_polynomial_u(input: Operand, n: Operand) -> Tensor:
+    """`chebyshev_polynomial_u(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+    return _evaluate("shifted_chebyshev_polynomial_u", _second_kind, input, n, shifted=True)
+
+
+@operator(OUT, names="special.shifted_chebyshev_polynomial_v")
+def shifted_chebyshev_polynomial_v(input: Operand, n: Operand) -> Tensor:
+    """`chebyshev_polynomial_v(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+    return _evaluate("shifted_chebyshev_polynomial_v", _third_kind, input, n, shifted=True)
+
+
+@operator(OUT, names="special.shifted_chebyshev_polynomial_w")
+def shifted_chebyshev_polynomial_w(input: Operand, n: Operand) -> Tensor:
+    """`chebyshev_polynomial_w(2 * input - 1, n)`, which is orthogonal from 0 to 1."""
+    return _evaluate("shifted_chebyshev_polynomial_w", _fourth_kind, input, n, shifted=True)
+
+
+@operator(OUT, names="special.hermite_polynomial_h")
+def hermite_polynomial_h(input: Operand, n: Operand) -> Tensor:
+    """The physicists' Hermite polynomial of degree `n`."""
+    return _evaluate("hermite_polynomial_h", _physicists_hermite, input, n)
+
+
+@operator(OUT, names="special.hermite_polynomial_he")
+def hermite_polynomial_he(input: Operand, n: Operand) -> Tensor:
+    """The probabilists' Hermite polynomial of degree `n`."""
+    return _evaluate("hermite_polynomial_he", _probabilists_hermite, input, n)
+
+
+@operator(OUT, names="special.laguerre_polynomial_l")
+def laguerre_polynomial_l(input: Operand, n: Operand) -> Tensor:
+    """Laguerre's polynomial of degree `n`."""
+    return _evaluate("laguerre_polynomial_l", _laguerre, input, n)
+
+
+@operator(OUT, names="special.legendre_polynomial_p")
+def legendre_polynomial_p(input: Operand, n: Operand) -> Tensor:
+    """Legendre's polynomial of degree `n`."""
+    return _evaluate("legendre_polynomial_p", _legendre, input, n)
