@@ -16,6 +16,7 @@ class Dual(Interpreter):
     """Computes each result's tangent right after the result, so nothing is kept for later."""
 
     name = "func.jvp"
+    has_tangents = True
 
     def apply(
         self, primitive: Primitive, operands: Sequence[Tensor], params: Params, grad: bool
@@ -50,7 +51,7 @@ class Dual(Interpreter):
             tag(result, self, tangent)
 
     def pack(self, primal: Tensor, tangent: Tensor) -> Tensor:
-        """A tensor with the value of `primal` and this tangent."""
+        """A tensor with the value of `primal` and this tangent, which nothing may write to."""
         dual = independent(primal)
         for inner in self._levels_inside(primal, tangent):
             if (second := tag_of(tangent, inner)) is not None:
@@ -59,7 +60,7 @@ class Dual(Interpreter):
                     tag(
                         dual, inner, self.pack(zeros_like(dual) if first is None else first, second)
                     )
-        own = tangent.clone()  # Results share tangents, so nothing may write to one.
+        own = twin(refresh(tangent))
         own._tags = {k: v for k, v in (own._tags or {}).items() if k in self.levels[:-1]} or None
         tag(dual, self, own)
         return dual

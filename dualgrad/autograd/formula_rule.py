@@ -10,7 +10,7 @@ from typing import Any
 from dualgrad.autograd import buffer
 from dualgrad.autograd.rule import Rule, Tangents
 from dualgrad.autograd.specialise import Specialised
-from dualgrad.autograd.table import Entry, TableError, table
+from dualgrad.autograd.table import Entry, TableError, parse_table, table
 from dualgrad.autograd.transpose import cached_transpose
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
 from dualgrad.core.tensor import Tensor
@@ -19,7 +19,10 @@ from dualgrad.ops.families import Pointwise
 
 
 def rule_for(primitive: Primitive) -> Rule:
-    """The rule of a built-in primitive. Without an entry, it raises when it is used."""
+    """The rule of a primitive. Without an entry, it raises when it is used."""
+    if primitive.own_table:
+        ((_, entry),) = parse_table(primitive.own_table[0], "define")
+        return FormulaRule(primitive, entry)
     if primitive.name == "assign":
         return PRIMITIVES["view_scatter"].rule
     return FormulaRule(primitive, table().get(primitive.name) or Entry(primitive.name))

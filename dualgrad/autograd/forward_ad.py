@@ -90,7 +90,8 @@ def check_tangent(name: str, primal: Tensor, tangent: Tensor) -> Tensor:
 @operator(names="_make_dual")
 def _make_dual(primal: Tensor, tangent: Tensor, level: int | None) -> Tensor:
     """A tensor with the value of `primal` that carries `tangent` at the given level."""
-    return _level("make_dual", level).pack(primal, check_tangent("make_dual", primal, tangent))
+    chosen, checked = _level("make_dual", level), check_tangent("make_dual", primal, tangent)
+    return chosen.pack(primal, checked.clone())
 
 
 @operator(names="_unpack_dual")

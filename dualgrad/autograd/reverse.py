@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dualgrad.autograd.batching import map_rows
@@ -91,6 +91,7 @@ def backward(
     seeds = _seeds("backward", _as_tuple("backward: tensors", tensors), grad_tensors)
     chosen = () if inputs is None else _as_tuple("backward: inputs", inputs)
     owners = {_node_of("backward: inputs", i, tensor): tensor for i, tensor in enumerate(chosen)}
+    finishers: dict[int, Callable[[], None]] = {}
     with using(current_mode().with_grad(create_graph)):
         for node, gradient in _run(seeds, list(owners) or None, retain_graph).items():
             hooks = node.hooks
@@ -98,8 +99,12 @@ def backward(
             if tensor is None or refresh(tensor)._node is not node:
                 continue
             _accumulate(tensor, gradient, create_graph)
-            for hook in list(hooks.after_accumulation.values()) if hooks else ():
-                hook(tensor)
+            if hooks is not None:
+                for hook in list(hooks.after_accumulation.values()):
+                    hook(tensor)
+                finishers |= hooks.after_backward
+        for finish in finishers.values():
+            finish()
 
 
 def _owner(node: Node) -> Tensor | None:

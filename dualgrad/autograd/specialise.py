@@ -112,7 +112,9 @@ class Specialised:
             self.on_arrays = None
         for name in sorted(uses.names - local):
             for_arrays: Any
-            if name in PRIMITIVES:
+            if self.primitive.own_table and name in self.primitive.own_table[1]:
+                for_tensors, for_arrays = self.primitive.own_table[1][name], None
+            elif name in PRIMITIVES:
                 for_tensors, for_arrays = PRIMITIVES[name].call, PRIMITIVES[name].kernel
             elif name in on_tensors:
                 for_tensors, for_arrays = on_tensors[name], on_arrays.get(name)

@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from dualgrad.core.tensor import Tensor
 
 
+class BatchedValueError(RuntimeError):
+    """Python asked for the values of a tensor that stands for a whole batch."""
+
+
 class Batched:
     """Looks like one row of `whole`, and stands for all of them."""
 

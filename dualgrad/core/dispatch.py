@@ -61,7 +61,10 @@ def entry_point(primitive: Primitive) -> Callable[..., Any]:
         raise ValueError(
             f"{primitive.name}: generated code uses the name {min(taken)!r}; rename it"
         )
-    if PRIMITIVES.setdefault(primitive.name, primitive) is not primitive:
+    if (
+        not primitive.own_table
+        and PRIMITIVES.setdefault(primitive.name, primitive) is not primitive
+    ):
         raise ValueError(f"there is already a primitive named {primitive.name!r}")
 
     def specialise() -> Callable[..., Any]:

@@ -57,6 +57,8 @@ class Interpreter:
     name = "transform"
     #: Whether its tags are tape nodes, which makes a tagged tensor require grad.
     records = False
+    #: Whether its tags are tangents.
+    has_tangents = False
     #: Whether a tensor that outlives the level quietly loses its tag instead of raising.
     lenient = False
 
@@ -72,6 +74,9 @@ class Interpreter:
     ) -> Any:
         """Run one primitive. The parent's mode is current; `grad` is this level's grad mode."""
         raise NotImplementedError
+
+    def on_read(self, tensor: Tensor) -> None:
+        """Hear that a tensor's values are leaving dualgrad."""
 
     def grad_below(self, grad: bool) -> bool:
         """The grad mode that the levels further down get."""

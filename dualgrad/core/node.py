@@ -26,6 +26,8 @@ class Hooks:
     on_gradient: dict[int, Callable[[Tensor], Tensor | None]] = field(default_factory=dict)
     retained_by: weakref.ref[Tensor] | None = None
     after_accumulation: dict[int, Callable[[Tensor], None]] = field(default_factory=dict)
+    #: Called when the whole pass has accumulated, once however many nodes hold them.
+    after_backward: dict[int, Callable[[], None]] = field(default_factory=dict)
 
 
 class Node:

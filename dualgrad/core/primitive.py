@@ -51,6 +51,8 @@ class Primitive:
 
     #: The function that operators call; `core.dispatch.entry_point` makes it.
     call: Callable[..., Any]
+    #: A user's primitive brings the text of its own table, and the functions that this may name.
+    own_table: tuple[str, dict[str, Any]] | None = None
 
     def __init__(
         self,

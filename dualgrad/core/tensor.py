@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 
 from dualgrad.core import devices, dtypes
-from dualgrad.core.batched import Batched
+from dualgrad.core.batched import Batched, BatchedValueError
 from dualgrad.core.methods import TensorMethods
 from dualgrad.core.modes import Interpreter, current_mode
 from dualgrad.core.node import Leaf, Node
@@ -220,7 +220,8 @@ class Tensor(TensorMethods):
             notes.append(f"grad_fn=<{node.name()}>")
         elif self.requires_grad:
             notes.append("requires_grad=True")
-        return format_tensor(read(whole, "printing a tensor"), notes)
+        current_mode().ground.untraceable("printing a tensor")
+        return format_tensor(whole._data, notes)
 
     # Copies
 
@@ -229,7 +230,7 @@ class Tensor(TensorMethods):
         return _rebuild, (type(self), array, self.requires_grad), self.__dict__ or None
 
     def __deepcopy__(self, memo: dict[builtins.int, Any]) -> Self:
-        if not self.is_leaf:
+        if not self.is_leaf or any(level.live for level in self._tags or ()):
             raise RuntimeError(
                 "deepcopy: this tensor has a history, which cannot be copied; "
                 "use clone() to extend the history or detach() to drop it"
@@ -284,11 +285,14 @@ def storage_of(tensor: Tensor) -> Storage:
 def read(tensor: Tensor, what: str) -> Array:
     """The values, for Python to look at. The caller must not write to them or hand them out."""
     if not isinstance(tensor._data, np.ndarray):
-        raise RuntimeError(
+        raise BatchedValueError(
             f"vmap: {what} needs one value, but this tensor has one for each row of the batch; "
             "choose between values with where()"
         )
-    current_mode().ground.untraceable(what)
+    mode = current_mode()
+    mode.ground.untraceable(what)
+    for level in mode.interpreter.levels:
+        level.on_read(tensor)
     return tensor._data
 
 
@@ -298,7 +302,7 @@ def carries_derivative(tensor: Tensor) -> bool:
     if tensor.requires_grad and mode.grad:  # This also brings a view's tags up to date.
         return True
     return any(
-        level.live and not level.records and (not mode.beneath or level in mode.interpreter.levels)
+        level.live and level.has_tangents and (not mode.beneath or level in mode.interpreter.levels)
         for level in tensor._tags or ()
     )
 

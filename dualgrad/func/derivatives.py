@@ -12,7 +12,7 @@ from dualgrad.autograd.tape import Tape, pull_back
 from dualgrad.core import tree
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import Interpreter, current_mode, using
-from dualgrad.core.tensor import Tensor
+from dualgrad.core.tensor import Tensor, storage_of
 from dualgrad.ops.creation.factories import ones, zeros
 
 Argnums = int | tuple[int, ...]
@@ -48,6 +48,19 @@ def _or_zeros(derivative: Tensor | None, like: Tensor) -> Tensor:
     return zeros(like.shape, dtype=like.dtype) if derivative is None else derivative
 
 
+def _unshared(values: Any) -> Any:
+    """The tensors, copied where a write to one element would also change another."""
+    seen = set()
+
+    def own(tensor: Tensor) -> Tensor:
+        if storage_of(tensor) in seen or 0 in tensor._data.strides:
+            return tensor.clone()
+        seen.add(storage_of(tensor))
+        return tensor
+
+    return tree.tree_map(own, values)
+
+
 def jvp(
     func: Callable[..., Any], primals: Any, tangents: Any, *, has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -60,6 +73,7 @@ def jvp(
         checked = tree.tree_map(functools.partial(check_tangent, "jvp"), primals, tangents)
     except ValueError as error:
         raise RuntimeError(f"jvp: the tangents must match the primals: {error}") from None
+    primals, checked = _unshared((primals, checked))
     with Dual() as level:
         output, aux = _split_aux("jvp", func(*tree.tree_map(level.pack, primals, checked)), has_aux)
         pairs = [level.unpack(each) for each in _tensor_leaves("jvp", "results", output)]

@@ -1,5 +1,6 @@
 """Dual numbers."""
 
+import copy
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,6 +74,19 @@ def test_no_write_reaches_a_tangent_from_outside():
 def test_a_tensor_can_be_its_own_tangent():
     x = doubles([1, 2])
     assert_close(dg.func.jvp(lambda v: v.mul_(3), x, x)[1], [3, 6])
+
+
+def test_a_write_to_one_argument_leaves_its_aliases_alone():
+    x, one = doubles([1]), doubles([1])
+    assert_close(dg.func.jvp(lambda a, b: a.mul_(3) + b, (x, x), (one, one)), (one * 4, one * 4))
+    wide = one.expand(2)
+    assert_close(dg.func.jvp(lambda a: a[0].mul_(3) + a[1], wide, wide), (doubles(4), doubles(4)))
+
+
+@pytest.mark.parametrize("transform", [dg.func.jacfwd, dg.func.grad])
+def test_deepcopy_does_not_drop_a_derivative(transform):
+    with pytest.raises(RuntimeError, match="use clone"):
+        transform(copy.deepcopy)(doubles(1))
 
 
 def test_levels_can_be_read_from_inside_one_another():
