@@ -12,6 +12,8 @@ from dualgrad.core.modes import current_mode, quiet
 from dualgrad.core.shapes import Size, as_shape
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array, Device, DType
+from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.creation.factories import check_integer
 from dualgrad.ops.families import FACTORY
 from dualgrad.ops.registry import operator, primitive
 
@@ -63,6 +65,10 @@ def tensor(
     dtype = _inferred_dtype(data, array) if dtype is None else dtypes.as_dtype(dtype)
     if array.dtype.kind == "c" and not dtype.is_complex:
         raise TypeError(f"tensor: complex data does not fit {dtype}; take its real part first")
+    if dtype.category is dtypes.Category.INTEGER and isinstance(data, list | tuple | int | float):
+        for extreme in (array.min(), array.max()) if array.size and array.dtype != dtype.numpy else ():
+            check_integer("tensor", extreme.item(), dtype)
+    check_fits("tensor", array.shape, dtype)
     return constant(quiet().run(array.astype, dtype.numpy)).requires_grad_(requires_grad)
 
 
@@ -72,12 +78,31 @@ def _starts_with_tensor(data: Any) -> bool:
     return isinstance(data, Tensor)
 
 
+@operator(names="Tensor.new_tensor")
+def new_tensor(
+    input: Tensor,
+    data: Any,
+    *,
+    dtype: DType | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`tensor`, with the dtype of this tensor."""
+    return tensor(data, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+
+
+def can_share(array: Array) -> bool:
+    """Whether a tensor can be laid over an array's memory."""
+    steps = [step % (array.itemsize or 1) for step in array.strides]
+    return array.dtype.isnative and not any(steps)
+
+
 @operator()
 def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
     """A tensor that shares the array's memory."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: expected an ndarray, got {type(ndarray).__name__}")
-    if not ndarray.dtype.isnative or any(step % ndarray.itemsize for step in ndarray.strides):
+    if not can_share(ndarray):
         raise ValueError(
             "from_numpy: the array's byte order or strides do not suit a tensor; "
             "copy it with dualgrad.tensor()"
@@ -97,7 +122,7 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
 @operator()
 def as_tensor(data: Any, dtype: DType | None = None, device: Device | None = None) -> Tensor:
     """Like `tensor`, but keeps the memory and history of a tensor or an array where it can."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) and data.dtype in dtypes.FROM_NUMPY and can_share(data):
         data = from_numpy(data)
     if isinstance(data, Tensor):
         return data.to(dtype=dtype, device=device)
@@ -108,16 +133,3 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Device | None = Non
 def is_tensor(obj: object) -> bool:
     """Whether an object is a tensor."""
     return isinstance(obj, Tensor)
-
-
-@operator(names="Tensor.__init__")
-def construct(input: Tensor, *data: Any) -> None:
-    """`Tensor(2, 3)` is zeros of that shape, and `Tensor([2, 3])` holds those numbers."""
-    dtype = dtypes.get_default_dtype()
-    if all(isinstance(size, int | Size) for size in data):
-        made = constant(np.zeros(as_shape("Tensor", data or (0,)), dtype.numpy))
-    else:
-        (values,) = data
-        made = values.clone() if isinstance(values, Tensor) else tensor(values, dtype=dtype)
-    for slot in ("_data", "_node", "_tags", "_view", "_storage", "_grad"):
-        setattr(input, slot, getattr(made, slot))

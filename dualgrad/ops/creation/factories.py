@@ -33,11 +33,12 @@ def make(name: str, build: Callable[[DType], Tensor], default: DType, options: O
     """Build a tensor in the dtype that the options ask for, and apply the rest of them."""
     if not options:
         return build(default)
-    if unknown := options.keys() - Options.__annotations__.keys():
+    if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
     devices.check_device(options.get("device"))
     result = build(dtypes.as_dtype(options.get("dtype") or default))
-    result = result.to(memory_format=options.get("memory_format"))
+    if order := options.get("memory_format"):
+        result = result.to(memory_format=order)
     return result.requires_grad_() if options.get("requires_grad") else result
 
 
@@ -50,11 +51,20 @@ def _full(shape: Shape, value: Any, dtype: DType) -> Array:
     return result
 
 
+def check_integer(name: str, value: Any, dtype: DType) -> None:
+    """Refuse a number beyond an integer type. An unsigned type wraps small negative ones."""
+    top = 2 ** (8 * dtype.itemsize - dtype.is_signed)
+    if not -top <= value < top:
+        raise RuntimeError(f"{name}: {value} does not fit {dtype}; use a wider dtype")
+
+
 def _filled(name: str, shape: Shape, value: Operand, default: DType, options: Options) -> Tensor:
     value = promotion.as_operand(name, value)
 
     def build(dtype: DType) -> Tensor:
         check_fits(name, shape, dtype)
+        if dtype.category is dtypes.Category.INTEGER and type(value) in (int, float):
+            check_integer(name, value, dtype)
         if isinstance(value, Tensor):
             return value.detach().to(dtype).expand(shape).clone()
         if isinstance(value, complex) and not dtype.is_complex:
@@ -120,6 +130,22 @@ def new_full(input: Tensor, size: Dims, fill_value: Operand, **options: Unpack[O
     return _filled_like("new_full", input, as_shape("new_full", size), fill_value, options)
 
 
+@operator()
+def scalar_tensor(s: Operand, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor, in the default floating-point dtype unless another is given."""
+    default = dtypes.scalar_dtype(1j if isinstance(s, complex) else 1.0)
+    return _filled("scalar_tensor", (), s, default, options)
+
+
+@operator()
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """A copy with every element set to one value."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise RuntimeError(f"fill: the value must be 0-d, got {value.shape}; use expand_as()")
+    filler = promotion.convert(promotion.as_operand("fill", value), input.dtype)
+    return filler.where(promotion.convert(True, dtypes.bool_), input)
+
+
 @operator(names="fill_ Tensor.fill_")
 def fill_(input: Tensor, value: Operand) -> Tensor:
     """Set every element to one value."""
@@ -140,19 +166,31 @@ def iota(size: int) -> Array:
     return np.arange(size, dtype=np.int64)
 
 
+def read_bounds(name: str, *bounds: Any) -> tuple[Any, Any, Any]:
+    """A range's start, end and step, as Python numbers."""
+    first, last, step = (x.item() if hasattr(x, "item") else x for x in bounds)
+    if not (math.isfinite(last - first) and abs(step) > 0 and (last - first) / step >= 0):
+        raise RuntimeError(f"{name}: steps of {step} never lead from {first} to {last}")
+    return first, last, step
+
+
+def progression(name: str, first: float, step: float, count: float) -> Tensor:
+    """`count` values from `first` on, in `int64` if they are integers and else in `float64`."""
+    check_fits(name, (count := math.ceil(min(count, 2**63)),), dtypes.int64)
+    values = iota(count) if isinstance(first + step, int) else iota(count).double()
+    return values if (first, step) == (0, 1) else values * step + first
+
+
 @operator(OUT)
 def arange(
     start: Operand = 0, end: Operand | None = None, step: Operand = 1, **options: Unpack[Options]
 ) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `end`. One argument is the end."""
-    bounds: tuple[Any, ...] = (0, start, step) if end is None else (start, end, step)
-    first, last, stride = (x.item() if hasattr(x, "item") else x for x in bounds)
-    exact = all(isinstance(x, int) for x in (first, last, stride))
-    if not stride or not math.isfinite(last - first) or (last - first) * stride < 0:
-        raise RuntimeError(f"arange: steps of {stride} never lead from {first} to {last}")
-    values = iota(-((first - last) // stride) if exact else math.ceil((last - first) / stride))
-    if not exact or (first, stride) != (0, 1):
-        values = (values if exact else values.double()) * stride + first
+    bounds = (0, start, step) if end is None else (start, end, step)
+    first, last, stride = read_bounds("arange", *bounds)
+    exact = isinstance(first + last + stride, int)
+    count = -((first - last) // stride) if exact else (last - first) / stride
+    values = progression("arange", first, stride, count)
     return make("arange", values.to, dtypes.int64 if exact else dtypes.get_default_dtype(), options)
 
 
@@ -160,45 +198,9 @@ def arange(
 def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     """A matrix with ones on the diagonal and zeros elsewhere."""
     rows, columns = as_shape("eye", (n, n if m is None else m))
-    diagonal = iota(rows)[:, None] == iota(columns)
-    return make("eye", diagonal.to, dtypes.get_default_dtype(), options)
 
+    def build(dtype: DType) -> Tensor:
+        check_fits("eye", (rows, columns), dtype)
+        return (iota(rows)[:, None] == iota(columns)).to(dtype)
 
-def _spaced(name: str, start: Operand, end: Operand, steps: int, options: Options) -> Tensor:
-    """Evenly spaced values in double precision."""
-    first, last = (promotion.as_operand(name, x) for x in (start, end))
-    if any(isinstance(x, Tensor) and x.ndim for x in (first, last)):
-        raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
-    (steps,), wanted = as_shape(name, steps), options.get("dtype")
-    wide = dtypes.complex128 if promotion.common_dtype([first, last]).is_complex else dtypes.float64
-    if wanted and wide.is_complex and not dtypes.as_dtype(wanted).is_complex:
-        raise RuntimeError(f"{name}: complex ends do not fit {wanted}; pass a complex dtype")
-    check_fits(name, (steps,), wide)
-    if wanted and not dtypes.as_dtype(wanted).is_inexact and name == "linspace":
-        first, last = (promotion.convert(x, dtypes.int64) for x in (first, last))
-    first, last = (promotion.convert(x, wide) for x in (first, last))
-    # Each half counts from its own end, so both ends are exact. Halving first cannot overflow.
-    intervals, index = max(steps - 1, 1), iota(steps).double()
-    half_step = (last / 2 - first / 2) / intervals
-    rising, falling = first + half_step * (2 * index), last - half_step * (2 * (intervals - index))
-    return rising.where(index < intervals / 2, falling)
-
-
-def _default_for(values: Tensor) -> DType:
-    return dtypes.scalar_dtype(1j if values.is_complex() else 1.0)
-
-
-@operator(OUT)
-def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
-    """`steps` evenly spaced values from `start` to `end`, both included."""
-    values = _spaced("linspace", start, end, steps, options)
-    return make("linspace", values.to, _default_for(values), options)
-
-
-@operator(OUT)
-def logspace(
-    start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]
-) -> Tensor:
-    """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
-    values = base ** _spaced("logspace", start, end, steps, options)
-    return make("logspace", values.to, _default_for(values), options)
+    return make("eye", build, dtypes.get_default_dtype(), options)

@@ -1,1 +1,3 @@
 """Discrete Fourier transforms."""
+
+from dualgrad.ops.fft import frequencies, short_time, transforms

@@ -1,3 +1,3 @@
 """Operators that draw random numbers."""
 
-from dualgrad.ops.random import basic
+from dualgrad.ops.random import basic, continuous, discrete, gamma

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Unpack
+from types import EllipsisType
+from typing import Any, Unpack
 
 import numpy as np
 
 from dualgrad.core import dtypes
 from dualgrad.core.generator import Generator, default_generator
-from dualgrad.core.shapes import as_shape
+from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Dims, DType, Shape
+from dualgrad.core.types import Array, Dims, DType, Operand, Shape
 from dualgrad.ops import promotion
-from dualgrad.ops.checks import require
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import Options, make
 from dualgrad.ops.families import RANDOM
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
@@ -52,6 +53,7 @@ def _floats(
     def build(dtype: DType) -> Tensor:
         if not dtype.is_inexact:
             raise NotImplementedError(f"{name} is not defined for {dtype}; use randint")
+        check_fits(name, shape, dtype)
         source = generator or default_generator
         if not dtype.is_complex:
             return draw(shape, dtype, source)
@@ -84,54 +86,6 @@ def randn(
     return _floats(_randn, as_shape("randn", sizes if size is None else size), generator, options)
 
 
-@operator(OUT)
-def randint(
-    low: int = 0,
-    high: int | Dims | None = None,
-    size: Dims | None = None,
-    *,
-    generator: Generator | None = None,
-    **options: Unpack[Options],
-) -> Tensor:
-    """Integers drawn uniformly from `low` up to, but without, `high`. `low` may be left out."""
-    if size is None or high is None:
-        low, high, size = 0, low, high if size is None else size
-    if not isinstance(high, int | np.integer) or low >= high:
-        raise RuntimeError(f"randint: needs integers with low < high, got {low} and {high}")
-    shape, source = as_shape("randint", size), generator or default_generator
-    return make(
-        "randint", lambda d: _randint(shape, low, high, source).to(d), dtypes.int64, options
-    )
-
-
-@operator(OUT)
-def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
-    """The integers from 0 to `n - 1` in random order."""
-    shape, source = as_shape("randperm", n), generator or default_generator
-    return make("randperm", lambda dtype: _randperm(shape, source).to(dtype), dtypes.int64, options)
-
-
-@operator(names="Tensor.uniform_")
-def uniform_(
-    input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill with numbers drawn uniformly from [a, b)."""
-    if a > b:
-        raise RuntimeError(f"uniform_: the lower bound {a} is above the upper bound {b}")
-    draws = rand(input.shape, dtype=input.dtype, generator=generator)
-    return input.copy_(draws * (b - a) + (complex(a, a) if input.is_complex() else a))
-
-
-@operator(names="Tensor.normal_")
-def normal_(
-    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill with numbers drawn from a normal distribution."""
-    if std < 0:
-        raise RuntimeError(f"normal_: std cannot be negative, got {std}")
-    return input.copy_(randn(input.shape, dtype=input.dtype, generator=generator) * std + mean)
-
-
 def _like(input: Tensor, options: Options) -> Options:
     return {**options, "dtype": options.get("dtype") or input.dtype}
 
@@ -152,37 +106,108 @@ def randn_like(
     return _floats(_randn, input._data.shape, generator, _like(input, options))
 
 
-def with_zero_slope(draw: Tensor, *parameters: Tensor) -> Tensor:
-    """A discrete draw as a step function of its parameters, so that it stays on their tape."""
+def integer_limits(dtype: DType) -> tuple[int, int]:
+    """The ends of the run of integers that a dtype holds exactly."""
+    if dtype.is_inexact:
+        return -(top := 2 ** (np.finfo(dtype.numpy).nmant + 1)), top
+    return (0, 1) if dtype is dtypes.bool_ else (dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max)
+
+
+def _integers(
+    name: str, shape: Shape, bounds: Any, generator: Generator | None, options: Options
+) -> Tensor:
+    low, high = as_ints(name, bounds)
+    if low >= high:
+        raise RuntimeError(f"{name}: needs low < high, got {low} and {high}")
+
+    def build(dtype: DType) -> Tensor:
+        least, greatest = integer_limits(dtype)
+        if low < least or high - 1 > greatest:
+            raise RuntimeError(
+                f"{name}: {dtype} cannot hold every integer from {low} to {high - 1}; "
+                "use a wider dtype"
+            )
+        check_fits(name, shape, dtypes.int64)
+        return _randint(shape, low, high, generator or default_generator).to(dtype)
+
+    return make(name, build, dtypes.int64, options)
+
+
+@operator(OUT)
+def randint(
+    low: int = 0,
+    high: int | Dims | None = None,
+    size: Dims | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Integers drawn uniformly from `low` up to, but without, `high`. `low` may be left out."""
+    if size is None or high is None:
+        low, high, size = 0, low, high if size is None else size
+    return _integers("randint", as_shape("randint", size), (low, high), generator, options)
+
+
+@operator()
+def randint_like(
+    input: Tensor,
+    low: int | Tensor = 0,
+    high: int | Tensor | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint` with the shape and dtype of a tensor. `low` may be left out."""
+    bounds = (0, low) if high is None else (low, high)
+    return _integers("randint_like", input._data.shape, bounds, generator, _like(input, options))
+
+
+@operator(names="Tensor.random_")
+def random_(
+    input: Tensor,
+    from_: int | None = None,
+    to: int | EllipsisType | None = ...,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill with integers from `from_` up to, but without, `to`. One argument is `to`.
+
+    With none, or with `to=None`, they reach as high as the dtype can count.
+    """
+    low, high = (0, from_) if to is ... else (from_ or 0, to)
+    bounds = low, integer_limits(input.dtype)[1] + 1 if high is None else high
+    return input.copy_(_integers("random_", input.shape, bounds, generator, _like(input, {})))
+
+
+@operator(OUT)
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """The integers from 0 to `n - 1` in random order."""
+    shape = as_shape("randperm", n)
+
+    def build(dtype: DType) -> Tensor:
+        check_fits("randperm", shape, dtypes.int64)
+        if n - 1 > integer_limits(dtype)[1]:
+            raise RuntimeError(f"randperm: {dtype} cannot count to {n - 1}; use a wider dtype")
+        return _randperm(shape, generator or default_generator).to(dtype)
+
+    return make("randperm", build, dtypes.int64, options)
+
+
+def unit_doubles(shape: Shape, generator: Generator | None) -> Tensor:
+    """Uniform draws to make others from. Single precision would cut off tails below 6e-8."""
+    return _floats(_rand, shape, generator, {"dtype": dtypes.float64})
+
+
+def with_zero_slope(draw: Tensor, *parameters: Operand) -> Tensor:
+    """A draw that stays on the tape of its parameters, though their gradients are zero."""
     for parameter in parameters:
-        if parameter.requires_grad:
+        if isinstance(parameter, Tensor) and parameter.requires_grad:
             draw = draw.where(promotion.convert(True, dtypes.bool_), parameter.to(draw.dtype))
     return draw
 
 
-@operator(METHOD | OUT)
-def bernoulli(
-    input: Tensor, p: Tensor | float | None = None, *, generator: Generator | None = None
-) -> Tensor:
-    """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
-    chance = input if p is None else p
-    if isinstance(chance, Tensor):
-        if not chance.is_floating_point():
-            raise NotImplementedError(
-                f"bernoulli: probabilities must be floats, got {chance.dtype}"
-            )
-        chance = chance.expand(input.shape)
-        require((chance >= 0) & (chance <= 1), RuntimeError, "bernoulli: p must lie in [0, 1]")
-    elif not 0 <= chance <= 1:
-        raise RuntimeError(f"bernoulli: p must lie in [0, 1], got {chance}")
-    # Single precision would round a small probability up to 6e-8.
-    hits = rand(input._data.shape, dtype=dtypes.float64, generator=generator) < chance
-    return with_zero_slope(hits.to(input.dtype), input)
-
-
-@operator(names="Tensor.bernoulli_")
-def bernoulli_(
-    input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill with ones with probability `p`, and zeros otherwise."""
-    return input.copy_(bernoulli(input, p, generator=generator))
+def check_floats(name: str, *tensors: Tensor) -> None:
+    """Refuse integers and complex numbers."""
+    for x in tensors:
+        if not x.dtype.is_floating_point:
+            raise NotImplementedError(f"{name} is not defined for {x.dtype}; convert with .float()")

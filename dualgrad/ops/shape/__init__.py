@@ -1,3 +1,3 @@
 """Operators that rearrange, copy or convert elements."""
 
-from dualgrad.ops.shape import conversion, diagonals, joining, repeating, splitting, strided, views
+from dualgrad.ops.shape import conversion, diagonals, joining, parts, queries, relayout, repeating, splitting, strided, views

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from dualgrad.core import devices, dtypes
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import inverse_order
 from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import Array, Device, DType, MemoryFormat, Operand
 from dualgrad.ops import promotion
-from dualgrad.ops.families import Pointwise
-from dualgrad.ops.registry import METHOD, operator, primitive
+from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.families import Pointwise, View
+from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 _EVERY_DTYPE = Pointwise("biufc", half=True)
 CONTIGUOUS = devices.memory_format.contiguous_format
@@ -33,6 +35,8 @@ def _cast(input: Array, dtype: DType) -> Array:
 @operator(METHOD)
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy that derivatives flow through."""
+    if 0 in input._data.strides:
+        check_fits("clone", input._data.shape, input.dtype)
     if memory_format is None or memory_format is PRESERVE:
         # Inside vmap, NumPy's order for an expanded batch would not be the rows' own.
         return _clone(input, "C" if input._tags and input.is_contiguous() else "K")
@@ -46,8 +50,9 @@ def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor
 def contiguous(input: Tensor, memory_format: MemoryFormat = CONTIGUOUS) -> Tensor:
     """The tensor itself if its elements lie side by side in the given order, else such a copy."""
     if memory_format is CONTIGUOUS:
-        return input if physical(input)._data.flags.c_contiguous else _clone(input, "C")
-    dense = input.is_contiguous(memory_format)
+        dense = physical(input)._data.flags.c_contiguous
+    else:
+        dense = input.is_contiguous(memory_format)
     return input if dense else clone(input, memory_format=memory_format)
 
 
@@ -112,16 +117,22 @@ def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     return to(input, device=devices.CPU, memory_format=memory_format)
 
 
-@operator(METHOD)
-def is_complex(input: Tensor) -> bool:
-    """Whether the elements are complex."""
-    return input.dtype.is_complex
+@operator(names="Tensor.cuda")
+def cuda(input: Tensor, device: Device | int | None = None, non_blocking: bool = False) -> Tensor:
+    """The tensor on a CUDA device, which raises where there is none."""
+    return to(input, device="cuda")
 
 
-@operator(METHOD)
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the elements are real floating-point numbers."""
-    return input.dtype.is_floating_point
+@operator(names="Tensor.chalf")
+def chalf(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """Raises: NumPy has no complex numbers in half precision."""
+    raise NotImplementedError("chalf: there is no complex32 dtype; use cfloat()")
+
+
+@operator(OUT)
+def alias_copy(input: Tensor) -> Tensor:
+    """A contiguous copy that derivatives flow through."""
+    return clone(input, memory_format=CONTIGUOUS)
 
 
 @operator(names="Tensor.type_as")
@@ -134,3 +145,30 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 def result_type(tensor: Operand, other: Operand) -> DType:
     """The dtype that arithmetic on two tensors or numbers gives."""
     return promotion.common_dtype([promotion.as_operand("result_type", x) for x in (tensor, other)])
+
+
+@primitive(View(), differentiable=False)
+def _reinterpret(input: Array, dtype: DType) -> Array:
+    return input.view(dtype.numpy)
+
+
+def reinterpret(input: Tensor, dtype: DType) -> Tensor:
+    """The same bytes in another dtype. Derivatives flow only where the numbers stay the same."""
+    own, shape = input.dtype, input._data.shape
+    if dtype.itemsize != own.itemsize and not (
+        shape
+        and (input.stride(-1) == 1 or shape[-1] == 1 or 0 in shape)
+        and not shape[-1] * own.itemsize % dtype.itemsize
+        and not any(step * own.itemsize % dtype.itemsize for step in input.stride()[:-1])
+    ):
+        raise RuntimeError(
+            f"view: {own} of shape {shape} and strides {input.stride()} cannot be viewed as "
+            f"{dtype}; the last dimension must be contiguous and hold whole elements of it"
+        )
+    if dtype is own:
+        return input.view(shape)
+    if dtype.to_real() is not own.to_real():
+        return _reinterpret(input, dtype)
+    if own.is_complex:
+        return PRIMITIVES["view_as_real"].call(input).flatten(-2)
+    return PRIMITIVES["view_as_complex"].call(input.unflatten(-1, (shape[-1] // 2, 2)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
+from dualgrad.ops import promotion
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.splitting import ALL, along, existing_dim, subscript
@@ -55,7 +56,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> 
                 f"cat: tensor {position} has shape {shape} and the first has {first}; "
                 f"they may differ only along dim {dim}"
             )
-    return _cat([part.to(dtype) for part in parts], dim)
+    return _cat([promotion.convert(part, dtype) for part in parts], dim)
 
 
 @operator(OUT)
@@ -66,6 +67,58 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         raise RuntimeError(f"stack: the tensors must have one shape, got {sorted(found)}")
     dim = wrap_dim("stack", dim, tensors[0].ndim + 1)
     return cat([x.unsqueeze(dim) for x in tensors], dim)
+
+
+def _padded(input: Tensor, ndim: int) -> Tensor:
+    """A vector becomes a row, and a matrix gets its third dimension at the end."""
+    shape = input._data.shape
+    if len(shape) >= ndim:
+        return input
+    return input.view((*(1, 1, *shape)[-2:], 1)[:ndim])
+
+
+def _at_least(ndim: int, doc: str) -> Callable[..., Any]:
+    def at_least(*tensors: Tensor | Sequence[Tensor]) -> Any:
+        results = tuple([_padded(x, ndim) for x in unpacked(f"atleast_{ndim}d", tensors)])
+        return results[0] if len(tensors) == 1 and isinstance(tensors[0], Tensor) else results
+
+    at_least.__doc__ = f"Each tensor with at least {doc}."
+    return operator(names=f"atleast_{ndim}d")(at_least)
+
+
+atleast_1d = _at_least(1, "one dimension")
+atleast_2d = _at_least(2, "two dimensions: a vector becomes a row")
+atleast_3d = _at_least(3, "three dimensions: a matrix gets a last one, and a vector two")
+
+
+def _all_padded(name: str, tensors: Sequence[Tensor], ndim: int) -> list[Tensor]:
+    _check_sequence(name, tensors)
+    return [_padded(x, ndim) for x in tensors]
+
+
+@operator(OUT)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors end to end, or other tensors along their second dimension."""
+    parts = _all_padded("hstack", tensors, 1)
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@operator(OUT, names="vstack row_stack")
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along their first dimension, with vectors as rows."""
+    return cat(_all_padded("vstack", tensors, 2), 0)
+
+
+@operator(OUT)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along their third dimension, which `atleast_3d` gives them."""
+    return cat(_all_padded("dstack", tensors, 3), 2)
+
+
+@operator(OUT)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join tensors along their second dimension, with vectors as columns."""
+    return cat([x[:, None] if x.ndim == 1 else x for x in _all_padded("column_stack", tensors, 1)], 1)
 
 
 @operator(METHOD)
@@ -92,3 +145,31 @@ def flip(input: Tensor, *axes: Dims, dims: Dims | None = None) -> Tensor:
     flipped = wrap_dims("flip", given, input.ndim) if given else ()
     key = [slice(None, None, -1) if dim in flipped else ALL for dim in range(input.ndim)]
     return subscript(input, (*key, ...)).clone()
+
+
+def _flipped(name: str, input: Tensor, dim: int) -> Tensor:
+    if input.ndim <= dim:
+        raise RuntimeError(f"{name}: a tensor of shape {input._data.shape} has no dim {dim} to flip")
+    return flip(input, dim)
+
+
+@operator(METHOD)
+def flipud(input: Tensor) -> Tensor:
+    """A copy with the rows in reverse order."""
+    return _flipped("flipud", input, 0)
+
+
+@operator(METHOD)
+def fliplr(input: Tensor) -> Tensor:
+    """A copy with the columns in reverse order."""
+    return _flipped("fliplr", input, 1)
+
+
+@operator(METHOD)
+def rot90(input: Tensor, k: int = 1, dims: Dims = (0, 1)) -> Tensor:
+    """A copy turned by `k` right angles, from the first of two dimensions towards the second."""
+    plane, ndim = as_ints("rot90", dims), input.ndim
+    if len(plane) != 2 or len({dim % ndim for dim in plane if -ndim <= dim < ndim}) != 2:
+        raise RuntimeError(f"rot90: needs two of the {ndim} dimensions, got {plane}")
+    turned = flip(input, ((), plane[1:], plane, plane[:1])[k % 4])
+    return turned.transpose(*plane) if k % 2 else turned

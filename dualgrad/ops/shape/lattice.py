@@ -66,6 +66,17 @@ def is_nested(extents: Iterable[tuple[int, int]]) -> bool:
     return True
 
 
+def overlaps_itself(array: Array) -> bool:
+    """Whether several of an array's elements share a place in memory."""
+    extents = list(zip(array.strides, array.shape, strict=True))
+    if not array.size or is_nested(extents):
+        return False
+    if array.size > 1 + sum(abs(stride) * (size - 1) for stride, size in extents) // array.itemsize:
+        return True
+    places = sum(np.ix_(*[np.arange(size) * stride for stride, size in extents]))
+    return len(np.unique(places)) < array.size
+
+
 @functools.lru_cache(1024)
 def _passes(shape: Shape, strides: Index) -> tuple[bool, list[Sequence[int | slice]]]:
     """Whether a view overlaps itself, and keys along each dim that cut it into parts that don't."""
@@ -120,7 +131,7 @@ def sliding_windows(input: Tensor, sizes: Shape, strides: Index, dilations: Inde
 
 
 def overlap_add(windows: Tensor, lengths: Shape, strides: Index, dilations: Index) -> Tensor:
-    """The adjoint of `sliding_windows`: the windows, which must fit, summed in `(..., *lengths)`."""
+    """The adjoint of `sliding_windows`: windows that fit, summed into `(..., *lengths)`."""
     shape = (*windows._data.shape[: windows.ndim - 2 * len(lengths)], *lengths)
     steps = _window_steps(len(shape), strides, dilations)
     return add_at_lattice(windows, shape, steps, (0,) * len(shape))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from dualgrad.core.devices import memory_format
 from dualgrad.core.shapes import as_ints, wrap_dim
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Shape
+from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.ops.families import Reindexing, View
 from dualgrad.ops.registry import COPY, METHOD, operator, primitive
 
@@ -72,7 +73,17 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     return subscript(input, along(dim, slice(first, first + length)))
 
 
-@operator(METHOD | COPY)
+@operator(names="Tensor.narrow_copy")
+def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A contiguous copy of `length` consecutive slices along a dimension."""
+    return narrow(input, dim, start, length).clone(memory_format=memory_format.contiguous_format)
+
+
+def _between(input: Tensor, dim: int, cuts: Iterable[int | None]) -> tuple[Tensor, ...]:
+    return tuple([subscript(input, along(dim, slice(*pair))) for pair in itertools.pairwise(cuts)])
+
+
+@operator(COPY)
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -83,11 +94,23 @@ def split(
         sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))
     if sum(sizes) != total or min(sizes, default=0) < 0:
         raise RuntimeError(f"split: sizes {sizes} must be non-negative and add up to {total}")
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return tuple([subscript(tensor, along(dim, slice(*pair))) for pair in bounds])
+    return _between(tensor, dim, itertools.accumulate(sizes, initial=0))
 
 
-@operator(METHOD)
+@operator(METHOD, names="unsafe_split Tensor.split")
+def split_method(input: Tensor, split_size: Dims, dim: int = 0) -> tuple[Tensor, ...]:
+    """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
+    return split(input, split_size, dim)
+
+
+@operator(METHOD, names="unsafe_split_with_sizes")
+@operator(METHOD | COPY)
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Consecutive parts of the given sizes along a dimension."""
+    return split(input, as_ints("split_with_sizes", split_sizes), dim)
+
+
+@operator(METHOD, names="chunk unsafe_chunk")
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
     if chunks <= 0:
@@ -101,3 +124,53 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along a dimension."""
     dim = existing_dim("unbind", input, dim, IndexError)
     return tuple([subscript(input, along(dim, i)) for i in range(input.shape[dim])])
+
+
+@operator(METHOD)
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: Dims | Tensor | None = None,
+    dim: int = 0,
+    *,
+    indices: Sequence[int] | None = None,
+    sections: int | None = None,
+) -> tuple[Tensor, ...]:
+    """A number of nearly equal parts along a dimension, or the parts between given indices."""
+    dim = existing_dim("tensor_split", input, dim)
+    given = next((x for x in (indices, sections) if x is not None), indices_or_sections)
+    if isinstance(given, Tensor):
+        if given.ndim > 1 or given.dtype.is_inexact:
+            raise RuntimeError(
+                f"tensor_split: expected an integer or a vector of them, got {given.dtype} "
+                f"of shape {given._data.shape}"
+            )
+        given = given.tolist()
+    if isinstance(given, Sequence):
+        return _between(input, dim, (0, *as_ints("tensor_split", given), None))
+    (count,) = as_ints("tensor_split", given)
+    if count <= 0:
+        raise RuntimeError(f"tensor_split: the number of parts must be positive, got {count}")
+    size, longer = divmod(input._data.shape[dim], count)
+    return _between(input, dim, [i * size + min(i, longer) for i in range(count + 1)])
+
+
+def _splitting(name: str, least_ndim: int, dim: int, doc: str) -> Callable[..., tuple[Tensor, ...]]:
+    def function(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
+        shape, given = input._data.shape, indices_or_sections
+        if len(shape) < least_ndim:
+            raise RuntimeError(f"{name}: needs at least {least_ndim} dimensions, got shape {shape}")
+        axis = min(dim, len(shape) - 1)
+        if not isinstance(given, Sequence) and (given <= 0 or shape[axis] % given):
+            raise RuntimeError(
+                f"{name}: size {shape[axis]} does not divide into {given} equal parts; "
+                "tensor_split allows unequal ones"
+            )
+        return tensor_split(input, given, axis)
+
+    function.__doc__ = f"Equal parts, or those between given indices, along {doc}."
+    return operator(METHOD, names=name)(function)
+
+
+vsplit = _splitting("vsplit", 2, 0, "the first dimension")
+hsplit = _splitting("hsplit", 1, 1, "the second dimension, or a vector's only one")
+dsplit = _splitting("dsplit", 3, 2, "the third dimension")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import mul
 
 from dualgrad.core.aliasing import base_and_chain
@@ -43,6 +44,14 @@ def read_strides(name: str, size: Dims, stride: Dims) -> tuple[Shape, Index]:
 def span(shape: Shape, strides: Index) -> int:
     """How many elements of memory lie from a tensor's first to its last."""
     return 0 if 0 in shape else 1 + sum(map(mul, shape, strides)) - sum(strides)
+
+
+def dense_strides(shape: Shape, order: Sequence[int]) -> Index:
+    """The strides that leave no gaps, with the dimensions in the given order in memory."""
+    strides, reach = [0] * len(shape), 1
+    for dim in reversed(order):
+        strides[dim], reach = reach, reach * max(shape[dim], 1)
+    return tuple(strides)
 
 
 def memory_order(input: Tensor) -> list[int]:

@@ -10,9 +10,10 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor, physical
-from dualgrad.core.types import Array, Dims, Shape
+from dualgrad.core.types import Array, Dims, DType, Shape
 from dualgrad.ops.families import View
 from dualgrad.ops.registry import COPY, METHOD, attribute, operator, primitive
+from dualgrad.ops.shape.conversion import reinterpret
 
 
 @operator(METHOD | COPY)
@@ -90,8 +91,14 @@ def reshape(input: Tensor, *sizes: Dims, shape: Dims | None = None) -> Tensor:
 
 
 @operator(COPY, names="Tensor.view")
-def view(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
-    """The same memory in another shape."""
+def view(
+    input: Tensor, *sizes: Dims | DType, size: Dims | None = None, dtype: DType | None = None
+) -> Tensor:
+    """The same memory in another shape, or with its bytes read as another dtype."""
+    if sizes and isinstance(sizes[0], DType):
+        dtype = sizes[0]
+    if dtype is not None:
+        return reinterpret(input, dtype)
     shape = _resolve("view", input._data.shape, sizes if size is None else size)
     if not _can_view(input, shape):
         raise RuntimeError(
@@ -116,7 +123,7 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 @operator(METHOD)
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector."""
-    return _reshape(input.contiguous(), (numel(input),))
+    return _reshape(input.contiguous(), (input.numel(),))
 
 
 @operator(METHOD)
@@ -232,6 +239,14 @@ def adjoint(input: Tensor) -> Tensor:
     return matrix_transpose(input).conj()
 
 
+@attribute("H")
+def hermitian(input: Tensor) -> Tensor:
+    """The conjugate transpose of a matrix."""
+    if input.ndim not in (0, 2):
+        raise RuntimeError(f"H: expected a matrix, got shape {input._data.shape}; use mH")
+    return adjoint(input)
+
+
 @operator(COPY, names="Tensor.expand")
 def expand(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
     """Repeat along new leading dimensions and those of size 1, without copying. -1 keeps a size."""
@@ -284,7 +299,3 @@ def imag(input: Tensor) -> Tensor:
     return _view_as_real(input)[..., 1]
 
 
-@operator(METHOD)
-def numel(input: Tensor) -> int:
-    """The number of elements."""
-    return math.prod(input._data.shape)

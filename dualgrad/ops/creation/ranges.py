@@ -1,0 +1,107 @@
+"""Evenly spaced values, and matrices and indices that follow a pattern."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Unpack
+
+import numpy as np
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_shape
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import DType, Operand
+from dualgrad.ops import promotion
+from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.creation.data import constant
+from dualgrad.ops.creation.factories import Options, iota, make, ones, progression, read_bounds
+from dualgrad.ops.registry import OUT, operator
+from dualgrad.ops.shape.joining import cat
+
+
+@operator(OUT, names="range")
+def closed_range(
+    start: Operand, end: Operand, step: Operand = 1, **options: Unpack[Options]
+) -> Tensor:
+    """Like `arange`, but with `end` included if a step lands on it, and floats by default."""
+    first, last, stride = read_bounds("range", start, end, step)
+    values = progression("range", first, stride, math.floor(min((last - first) / stride, 2**63)) + 1)
+    return make("range", values.to, dtypes.get_default_dtype(), options)
+
+
+def _spaced(name: str, start: Operand, end: Operand, steps: int, dtype: DType | None) -> Tensor:
+    """Evenly spaced values in double precision."""
+    ends = [promotion.as_operand(name, x) for x in (start, end)]
+    if any(isinstance(x, Tensor) and x.ndim for x in ends):
+        raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
+    wide = dtypes.complex128 if promotion.common_dtype(ends).is_complex else dtypes.float64
+    dtype = dtypes.as_dtype(dtype or wide)
+    if wide.is_complex and not dtype.is_complex:
+        raise RuntimeError(f"{name}: complex ends do not fit {dtype}; pass a complex dtype")
+    check_fits(name, as_shape(name, steps), wide)
+    if name == "linspace" and not dtype.is_inexact:
+        ends = [promotion.convert(x, dtypes.int64) for x in ends]
+    # Each half counts from its own end, so both ends are exact. Halving first cannot overflow.
+    first, last = (promotion.convert(x, wide) for x in ends)
+    step = (last / 2 - first / 2) / max(steps - 1, 1)
+    offsets = (iota(max(steps - steps // 2, 0)) * 2).double() * step
+    rising = max(steps // 2, min(steps, 1))
+    return cat([first + offsets[:rising], last - offsets[: steps - rising].flip(0)])
+
+
+def _default_for(values: Tensor) -> DType:
+    return dtypes.scalar_dtype(1j if values.is_complex() else 1.0)
+
+
+@operator(OUT)
+def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    values = _spaced("linspace", start, end, steps, options.get("dtype"))
+    return make("linspace", values.to, _default_for(values), options)
+
+
+@operator(OUT)
+def logspace(
+    start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
+    values = base ** _spaced("logspace", start, end, steps, options.get("dtype"))
+    return make("logspace", values.to, _default_for(values), options)
+
+
+@operator()
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """A row with the first `N` powers of each element of a vector, the highest first."""
+    if x.ndim != 1:
+        raise RuntimeError(f"vander: expected a vector, got shape {x._data.shape}")
+    rows, columns = as_shape("vander", (len(x), len(x) if N is None else N))
+    column = (x if x.dtype.is_inexact else x.long())[:, None]
+    check_fits("vander", (rows, columns), column.dtype)
+    factors = column.expand(rows, columns).where(iota(columns) > 0, 1)
+    return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)
+
+
+def _band(name: str, row: int, col: int, low: int, high: int, options: Options) -> Tensor:
+    """The indices of the elements from diagonal `low` up to, but without, diagonal `high`."""
+    row, col = as_shape(name, (row, col))
+    low, high = (max(-row, min(diagonal, col)) for diagonal in (low, high))
+    top, bottom = max(0, 1 - high), min(row, col - low) if col else 0
+    check_fits(name, (max(0, bottom - top),), dtypes.int64)
+    rows = np.arange(top, bottom, dtype=np.int64)
+    firsts = np.maximum(rows + low, 0)
+    counts = np.maximum(np.minimum(rows + high, col) - firsts, 0)
+    check_fits(name, (2, total := int(counts.sum(dtype=float))), dtypes.int64)
+    columns = np.arange(total) + (firsts + counts - counts.cumsum()).repeat(counts)
+    return make(name, constant(np.stack([rows.repeat(counts), columns])).to, dtypes.int64, options)
+
+
+@operator()
+def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The row and the column of each element on or below a diagonal, in shape `(2, n)`."""
+    return _band("tril_indices", row, col, -row, offset + 1, options)
+
+
+@operator()
+def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
+    """The row and the column of each element on or above a diagonal, in shape `(2, n)`."""
+    return _band("triu_indices", row, col, offset, col, options)

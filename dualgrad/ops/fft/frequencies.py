@@ -1,0 +1,52 @@
+"""The frequencies of a spectrum's bins, and their order."""
+
+from __future__ import annotations
+
+from typing import Unpack
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_ints, as_shape, wrap_dim
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Dims
+from dualgrad.ops.creation.factories import Options, arange, make
+from dualgrad.ops.registry import OUT, operator
+
+
+def _frequencies(name: str, bins: Tensor, duration: float, options: Options) -> Tensor:
+    if not dtypes.as_dtype(options.get("dtype") or float).is_inexact:
+        raise RuntimeError(f"{name}: expected a floating-point dtype, got {options['dtype']}")
+    return make(name, (bins.double() / duration).to, dtypes.get_default_dtype(), options)
+
+
+@operator(OUT, names="fft.fftfreq")
+def fftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
+    """The frequency of each bin of `fft`, for `n` samples `d` apart: the negative ones last."""
+    (n,) = as_shape("fftfreq", n)
+    return _frequencies("fftfreq", ifftshift(arange(-(n // 2), n - n // 2)), n * d, options)
+
+
+@operator(OUT, names="fft.rfftfreq")
+def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
+    """The frequency of each bin of `rfft`, for `n` samples `d` apart."""
+    (n,) = as_shape("rfftfreq", n)
+    return _frequencies("rfftfreq", arange(n // 2 + 1), n * d, options)
+
+
+def _shift(name: str, input: Tensor, dim: Dims | None, direction: int) -> Tensor:
+    given = range(input.ndim) if dim is None else as_ints(name, dim)
+    dims = [wrap_dim(name, d, input.ndim) for d in given]
+    if not (dims and input.ndim):
+        return input.clone()
+    return input.roll([direction * (input.shape[d] // 2) for d in dims], dims)
+
+
+@operator(names="fft.fftshift")
+def fftshift(input: Tensor, dim: Dims | None = None) -> Tensor:
+    """Move the zero frequency to the middle, along the given dimensions or all."""
+    return _shift("fftshift", input, dim, 1)
+
+
+@operator(names="fft.ifftshift")
+def ifftshift(input: Tensor, dim: Dims | None = None) -> Tensor:
+    """Undo `fftshift`."""
+    return _shift("ifftshift", input, dim, -1)

@@ -1,0 +1,123 @@
+"""Continuous distributions, each a function of uniform or normal draws."""
+
+from __future__ import annotations
+
+import math
+from typing import Unpack
+
+from dualgrad.core import dtypes, shapes
+from dualgrad.core.generator import Generator
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Dims, DType, Operand
+from dualgrad.ops import promotion
+from dualgrad.ops.checks import require
+from dualgrad.ops.creation.factories import Options, make
+from dualgrad.ops.random.basic import (
+    check_floats,
+    rand_like,
+    randn,
+    randn_like,
+    unit_doubles,
+    with_zero_slope,
+)
+from dualgrad.ops.registry import OUT, operator
+from dualgrad.ops.shape.views import view_as_real
+
+
+def _check_positive(name: str, parameter: str, value: float) -> None:
+    if not value > 0:
+        raise RuntimeError(f"{name}: {parameter} must be positive, got {value}")
+
+
+@operator(names="Tensor.uniform_")
+def uniform_(
+    input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn uniformly from `from_` up to, but without, `to`."""
+    parts = view_as_real(input) if input.is_complex() else input
+    check_floats("uniform_", parts)
+    if not 0 <= to - from_ <= dtypes.finfo(parts.dtype).max:
+        raise RuntimeError(
+            f"uniform_: needs ordered bounds whose distance fits {parts.dtype}, got {from_} and {to}"
+        )
+    draws = rand_like(parts, generator=generator)
+    if (from_, to) != (0, 1):
+        draws = draws * (to - from_) + from_
+        draws = draws.where(draws < to, from_)  # Rounding can reach the upper bound.
+    parts.copy_(draws)
+    return input
+
+
+@operator(OUT)
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Dims | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Draws from normal distributions, in the broadcast shape of the parameters, or in `size`.
+
+    Their gradients are zero, as estimators built on log-probabilities need. To differentiate
+    through the draw, write `mean + std * randn_like(mean)`.
+    """
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if bool(tensors) == (size is not None):
+        raise TypeError("normal: pass a size if, and only if, mean and std are both numbers")
+    if isinstance(std, Tensor):
+        check_floats("normal", std)
+        require(std >= 0, RuntimeError, "normal: std cannot be negative or NaN")
+    elif isinstance(std, complex) or not std >= 0:
+        raise RuntimeError(f"normal: std must be a non-negative real number, got {std}")
+    shape = shapes.broadcast("normal", *[x.shape for x in tensors]) if size is None else size
+    centre, spread = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
+
+    def build(dtype: DType) -> Tensor:
+        draws = randn(shape, dtype=dtype, generator=generator) * spread + centre
+        return with_zero_slope(draws.to(dtype), mean, std)
+
+    default = promotion.common_dtype(tensors) if tensors else dtypes.get_default_dtype()
+    return make("normal", build, default, options)
+
+
+@operator(names="Tensor.normal_")
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn from a normal distribution."""
+    if not std >= 0:
+        raise RuntimeError(f"normal_: std cannot be negative, got {std}")
+    draws = randn_like(input, generator=generator)
+    return input.copy_(draws if (mean, std) == (0, 1) else draws * std + mean)
+
+
+@operator(names="Tensor.log_normal_")
+def log_normal_(
+    input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers whose logarithms are normal, with the given mean and deviation."""
+    check_floats("log_normal_", input)
+    _check_positive("log_normal_", "std", std)
+    return input.copy_((randn_like(input, generator=generator) * std + mean).exp())
+
+
+@operator(names="Tensor.exponential_")
+def exponential_(
+    input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with waiting times between events of rate `lambd`."""
+    check_floats("exponential_", input)
+    _check_positive("exponential_", "lambd", lambd)
+    return input.copy_((-unit_doubles(input.shape, generator)).log1p() / -lambd)
+
+
+@operator(names="Tensor.cauchy_")
+def cauchy_(
+    input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn from a Cauchy distribution, with quartiles at `median ± sigma`."""
+    check_floats("cauchy_", input)
+    _check_positive("cauchy_", "sigma", sigma)
+    angles = (unit_doubles(input.shape, generator) - 0.5) * math.pi
+    return input.copy_(angles.tan() * sigma + median)
