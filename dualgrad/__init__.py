@@ -1,9 +1,13 @@
 """Automatic differentiation in both modes from one table of formulas, with PyTorch's names."""
 
+import builtins as _builtins
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
-from dualgrad import autograd, fft, func, functional, linalg, nn, ops, optim, special
-from dualgrad.compiler import compile
+from dualgrad import autograd, constants, fft, func, functional, linalg, nn, ops, optim, special
+from dualgrad.autograd import copies as _copies
+from dualgrad.compiler import compile as compile
 from dualgrad.constants import *
 from dualgrad.core.devices import device, layout, memory_format
 from dualgrad.core.dtypes import (
@@ -47,11 +51,60 @@ from dualgrad.core.shapes import Size
 from dualgrad.core.tensor import Tensor
 from dualgrad.func import vmap
 from dualgrad.gradcheck import gradgradcheck
+from dualgrad.ops.capacity import OutOfMemoryError
+from dualgrad.ops.creation.legacy import (
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
 
 __version__ = "0.1.0"
 
+#: With the operators and constants, added below, this is what `import *` brings.
+# fmt: off
+__all__ = [
+    "autograd", "fft", "func", "linalg", "nn", "optim", "special",
+    "Tensor", "Size", "device", "layout", "memory_format", "OutOfMemoryError", "set_printoptions",
+    "dtype", "finfo", "iinfo", "can_cast", "promote_types",
+    "get_default_dtype", "set_default_dtype",
+    "uint8", "int8", "int16", "int32", "int64",
+    "float16", "float32", "float64", "complex64", "complex128",
+    "BoolTensor", "ByteTensor", "CharTensor", "ShortTensor", "IntTensor", "LongTensor",
+    "HalfTensor", "FloatTensor", "DoubleTensor",
+    "Generator", "default_generator", "manual_seed", "seed", "initial_seed",
+    "get_rng_state", "set_rng_state",
+    "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled",
+    "inference_mode", "is_inference_mode_enabled",
+    "vmap", "gradcheck", "gradgradcheck",
+]
+# fmt: on
+
 if TYPE_CHECKING:
+    from dualgrad import cuda as cuda
+    from dualgrad import quasirandom as quasirandom
+    from dualgrad import testing as testing
     from dualgrad.gradcheck import gradcheck
     from dualgrad.operators import *
 else:
+
+    def __getattr__(name):
+        """Load a subpackage at its first use, which keeps `import dualgrad` quick."""
+        if name in ("save", "load"):
+            return getattr(__getattr__("serialization"), name)
+        if name.isidentifier() and not name.endswith("__") and _find_spec(f"{__name__}.{name}"):
+            return _import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    # A star import leaves Python's own `sum`, `max`, `int` and the like alone.
+    __all__ += [
+        name
+        for name in (*ops.registry.namespace(""), *vars(constants))
+        if not (name.startswith("_") or hasattr(_builtins, name))
+    ]
     globals().update(ops.registry.namespace(""))

@@ -10,10 +10,9 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.devices import check_device
 from dualgrad.core.modes import current_mode
-from dualgrad.core.shapes import as_ints, as_shape, inverse_order
+from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Device, Dims, DType
-from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import can_share, from_dlpack, from_numpy, tensor
 from dualgrad.ops.creation.factories import Options, make, zeros
 from dualgrad.ops.registry import operator
@@ -26,10 +25,14 @@ def _strided(
     shape, strides = read_strides(name, size, stride)
 
     def build(dtype: DType) -> Tensor:
-        memory = (zeros if template is None else template.new_zeros)(span(shape, strides), dtype=dtype)
+        memory = (zeros if template is None else template.new_zeros)(
+            span(shape, strides), dtype=dtype
+        )
         return memory.as_strided(shape, strides)
 
-    return make(name, build, dtypes.get_default_dtype() if template is None else template.dtype, options)
+    return make(
+        name, build, dtypes.get_default_dtype() if template is None else template.dtype, options
+    )
 
 
 @operator()
@@ -39,7 +42,9 @@ def empty_strided(size: Dims, stride: Dims, **options: Unpack[Options]) -> Tenso
 
 
 @operator(names="Tensor.new_empty_strided")
-def new_empty_strided(input: Tensor, size: Dims, stride: Dims, **options: Unpack[Options]) -> Tensor:
+def new_empty_strided(
+    input: Tensor, size: Dims, stride: Dims, **options: Unpack[Options]
+) -> Tensor:
     """`empty_strided` with the dtype of this tensor."""
     return _strided("new_empty_strided", size, stride, input, options)
 

@@ -9,7 +9,6 @@ import numpy as np
 from dualgrad.core import dtypes, tree
 from dualgrad.core.devices import check_device
 from dualgrad.core.modes import current_mode, quiet
-from dualgrad.core.shapes import Size, as_shape
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array, Device, DType
 from dualgrad.ops.capacity import check_fits
@@ -66,7 +65,9 @@ def tensor(
     if array.dtype.kind == "c" and not dtype.is_complex:
         raise TypeError(f"tensor: complex data does not fit {dtype}; take its real part first")
     if dtype.category is dtypes.Category.INTEGER and isinstance(data, list | tuple | int | float):
-        for extreme in (array.min(), array.max()) if array.size and array.dtype != dtype.numpy else ():
+        for extreme in (
+            (array.min(), array.max()) if array.size and array.dtype != dtype.numpy else ()
+        ):
             check_integer("tensor", extreme.item(), dtype)
     check_fits("tensor", array.shape, dtype)
     return constant(quiet().run(array.astype, dtype.numpy)).requires_grad_(requires_grad)

@@ -102,7 +102,9 @@ def type_method(input: Tensor, dtype: Any = None, non_blocking: bool = False) ->
     if isinstance(dtype, str):
         library, _, name = dtype.rpartition(".")
         if library not in ("dualgrad", "torch") or name not in _BY_NAME:
-            raise ValueError(f"type: {dtype!r} names no type; pass a dtype such as dualgrad.float32")
+            raise ValueError(
+                f"type: {dtype!r} names no type; pass a dtype such as dualgrad.float32"
+            )
         return input.to(_BY_NAME[name])
     if dtype is Tensor:
         return input.to(dtypes.get_default_dtype())

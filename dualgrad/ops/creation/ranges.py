@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from dualgrad.core.types import DType, Operand
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import constant
-from dualgrad.ops.creation.factories import Options, iota, make, ones, progression, read_bounds
+from dualgrad.ops.creation.factories import Options, iota, make, progression, read_bounds
 from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.joining import cat
 
@@ -25,7 +25,9 @@ def closed_range(
 ) -> Tensor:
     """Like `arange`, but with `end` included if a step lands on it, and floats by default."""
     first, last, stride = read_bounds("range", start, end, step)
-    values = progression("range", first, stride, math.floor(min((last - first) / stride, 2**63)) + 1)
+    values = progression(
+        "range", first, stride, math.floor(min((last - first) / stride, 2**63)) + 1
+    )
     return make("range", values.to, dtypes.get_default_dtype(), options)
 
 

@@ -32,13 +32,17 @@ def _window(
 
 
 @operator()
-def bartlett_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+def bartlett_window(
+    window_length: int, periodic: bool = True, **options: Unpack[Options]
+) -> Tensor:
     """A triangle that rises from 0 to 1 and falls back."""
     return _window("bartlett_window", window_length, periodic, np.bartlett, options)
 
 
 @operator()
-def blackman_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+def blackman_window(
+    window_length: int, periodic: bool = True, **options: Unpack[Options]
+) -> Tensor:
     """`0.42 - 0.5 cos(t) + 0.08 cos(2t)` over one turn."""
     return _window("blackman_window", window_length, periodic, np.blackman, options)
 

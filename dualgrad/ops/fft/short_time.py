@@ -41,7 +41,9 @@ def _framing(
             f"{name}: the window must be a vector of win_length {width}, got {window._data.shape}"
         )
     left = (n_fft - width) // 2
-    return hop, window if width == n_fft else embed(window, (n_fft,), (slice(left, left + width), ...))
+    return hop, window if width == n_fft else embed(
+        window, (n_fft,), (slice(left, left + width), ...)
+    )
 
 
 def _padded(signal: Tensor, margin: int, mode: str) -> Tensor:
@@ -120,7 +122,7 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The signal whose `stft` is nearest to `input`, cut or filled with zeros to `length`."""
+    """Undo `stft` by weighted overlap-add. The signal is cut or filled with zeros to `length`."""
     if input.ndim < 2 or not input.is_complex() or not input.shape[-1]:
         raise RuntimeError(
             f"istft: expected complex spectra of shape (..., bins, frames), got {input.dtype} "
@@ -146,13 +148,12 @@ def istft(
     total, margin = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     check_fits("istft", (*input.shape[:-2], total), frames.dtype)
     kept = slice(margin, total - margin if length is None else margin + length)
-    weights = (taper * taper.conj()).real.expand(count, n_fft)
+    weights = (taper * taper).expand(count, n_fft)
     signal, envelope = (
-        overlap_add(parts, (total,), (hop,), (1,))[..., kept]
-        for parts in (frames * taper.conj(), weights)
+        overlap_add(parts, (total,), (hop,), (1,))[..., kept] for parts in (frames * taper, weights)
     )
     require(
-        envelope > 1e-11,
+        envelope.abs() > 1e-11,
         RuntimeError,
         "istft: some samples lie under no window, so they are lost; use center=True, "
         "a shorter hop_length, or a window that is not zero at its ends",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_ints, resized, wrap_dim
+from dualgrad.core.shapes import as_ints, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
 from dualgrad.ops import promotion
@@ -99,7 +99,11 @@ def _publish(kind: _Kind) -> None:
     ) -> Tensor:
         return _transform(f"{kind.name}n", kind, input, s, dim, norm)
 
-    variants = (one, "", "one dimension"), (two, "2", "two dimensions"), (many, "n", "any dimensions")
+    variants = (
+        (one, "", "one dimension"),
+        (two, "2", "two dimensions"),
+        (many, "n", "any dimensions"),
+    )
     for function, suffix, extent in variants:
         function.__doc__ = (
             f"{kind.summary}, along {extent}.\n\n"

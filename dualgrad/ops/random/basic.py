@@ -18,7 +18,7 @@ from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import Options, make
 from dualgrad.ops.families import RANDOM
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.registry import OUT, operator, primitive
 from dualgrad.ops.shape.views import view_as_complex
 
 

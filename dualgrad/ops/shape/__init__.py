@@ -1,3 +1,13 @@
 """Operators that rearrange, copy or convert elements."""
 
-from dualgrad.ops.shape import conversion, diagonals, joining, parts, queries, relayout, repeating, splitting, strided, views
+from dualgrad.ops.shape import (
+    conversion,
+    diagonals,
+    joining,
+    queries,
+    relayout,
+    repeating,
+    splitting,
+    strided,
+    views,
+)

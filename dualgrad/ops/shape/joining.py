@@ -118,7 +118,9 @@ def dstack(tensors: Sequence[Tensor]) -> Tensor:
 @operator(OUT)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their second dimension, with vectors as columns."""
-    return cat([x[:, None] if x.ndim == 1 else x for x in _all_padded("column_stack", tensors, 1)], 1)
+    return cat(
+        [x[:, None] if x.ndim == 1 else x for x in _all_padded("column_stack", tensors, 1)], 1
+    )
 
 
 @operator(METHOD)
@@ -149,7 +151,9 @@ def flip(input: Tensor, *axes: Dims, dims: Dims | None = None) -> Tensor:
 
 def _flipped(name: str, input: Tensor, dim: int) -> Tensor:
     if input.ndim <= dim:
-        raise RuntimeError(f"{name}: a tensor of shape {input._data.shape} has no dim {dim} to flip")
+        raise RuntimeError(
+            f"{name}: a tensor of shape {input._data.shape} has no dim {dim} to flip"
+        )
     return flip(input, dim)
 
 

@@ -17,7 +17,7 @@ from dualgrad.ops import promotion
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.registry import METHOD, operator
 from dualgrad.ops.shape import views
-from dualgrad.ops.shape.conversion import CONTIGUOUS, PRESERVE
+from dualgrad.ops.shape.conversion import PRESERVE
 from dualgrad.ops.shape.strided import as_strided, dense_strides, memory_of, memory_order
 
 

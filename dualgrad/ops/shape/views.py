@@ -297,5 +297,3 @@ def imag(input: Tensor) -> Tensor:
     if not input.dtype.is_complex:
         raise RuntimeError(f"imag: expected a complex tensor, got {input.dtype}")
     return _view_as_real(input)[..., 1]
-
-
