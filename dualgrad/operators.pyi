@@ -17,6 +17,7 @@ import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.pointwise.foreach as _dualgrad_ops_pointwise_foreach
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
 import numpy as _numpy
+import os as _os
 import typing as _typing
 
 def _foreach_abs(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
@@ -117,8 +118,18 @@ def _foreach_trunc(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ..
 def _foreach_trunc_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_zero_(self: _dualgrad_ops_pointwise_foreach.Tensors) -> _dualgrad_ops_pointwise_foreach.Tensors:
     """Set every element of each tensor to zero."""
+def _fw_primal_copy(input: _dualgrad_core_tensor.Tensor, level: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy of a tensor without its tangent at the given level."""
 def _make_dual(primal: _dualgrad_core_tensor.Tensor, tangent: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_core_tensor.Tensor:
     """A tensor with the value of `primal` that carries `tangent` at the given level."""
+def _make_dual_copy(primal: _dualgrad_core_tensor.Tensor, tangent: _dualgrad_core_tensor.Tensor, level: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy of `primal` that carries `tangent` at the given level."""
+def _sample_dirichlet(input: _dualgrad_core_tensor.Tensor, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Draws from the simplex along the last dimension, differentiable by the concentrations."""
+def _shape_as_tensor(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The shape, as a vector of integers."""
+def _standard_gamma(input: _dualgrad_core_tensor.Tensor, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Positive draws from gamma distributions of scale 1, differentiable by the concentrations."""
 def _unpack_dual(dual: _dualgrad_core_tensor.Tensor, level: _builtins.int | None) -> _dualgrad_autograd_forward_ad.UnpackedDualTensor:
     """A tensor's value and its tangent at the given level."""
 def _weight_norm(v: _dualgrad_core_tensor.Tensor, g: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -159,6 +170,8 @@ def adjoint(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor
     """The conjugate transpose of each matrix in the last two dimensions."""
 def affine_grid_generator(theta: _dualgrad_core_tensor.Tensor, size: _collections_abc.Sequence[_builtins.int], align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`functional.affine_grid`."""
+def alias_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A contiguous copy that derivatives flow through."""
 def all(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Whether no element is zero, along dimensions or in the whole tensor."""
 def allclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _builtins.bool:
@@ -217,10 +230,14 @@ def argwhere(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tenso
     """The indices of the elements that are not zero, a row for each."""
 def as_strided(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+def as_strided_(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
 def as_strided_copy(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
 def as_tensor(data: _typing.Any, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `tensor`, but keeps the memory and history of a tensor or an array where it can."""
+def asarray(obj: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ..., copy: _builtins.bool | None = ..., requires_grad: _builtins.bool | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A tensor from a tensor, an array, a buffer or numbers. It shares their memory if it can."""
 def asin(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The inverse sine of each element, in radians."""
 def asin_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -241,8 +258,16 @@ def atanh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Ten
     """The inverse hyperbolic tangent of each element."""
 def atanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The inverse hyperbolic tangent of each element."""
+def atleast_1d(*tensors: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor]) -> _typing.Any:
+    """Each tensor with at least one dimension."""
+def atleast_2d(*tensors: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor]) -> _typing.Any:
+    """Each tensor with at least two dimensions: a vector becomes a row."""
+def atleast_3d(*tensors: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor]) -> _typing.Any:
+    """Each tensor with at least three dimensions: a matrix gets a last one, and a vector two."""
 def avg_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., count_include_pad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """The mean of each window that slides over signals."""
+def bartlett_window(window_length: _builtins.int, periodic: _builtins.bool = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """A triangle that rises from 0 to 1 and falls back."""
 def batch_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, training: _builtins.bool, momentum: _builtins.float, eps: _builtins.float, cudnn_enabled: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`nn.functional.batch_norm`, with the weight and the bias first."""
 def batch_norm_update_stats(input: _dualgrad_core_tensor.Tensor, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, momentum: _builtins.float) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
@@ -253,6 +278,8 @@ def bilinear(input1: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, along the last dimension."""
 def binary_cross_entropy_with_logits(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None = ..., pos_weight: _dualgrad_core_tensor.Tensor | None = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """The binary cross-entropy of logits. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+def binomial(count: _dualgrad_core_tensor.Tensor, prob: _dualgrad_core_tensor.Tensor, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The number of successes in `count` trials of probability `prob`."""
 def bitwise_and(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The bits that are set in both."""
 def bitwise_and_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -277,6 +304,8 @@ def bitwise_xor(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types
     """The bits that are set in just one."""
 def bitwise_xor_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The bits that are set in just one."""
+def blackman_window(window_length: _builtins.int, periodic: _builtins.bool = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`0.42 - 0.5 cos(t) + 0.08 cos(2t)` over one turn."""
 def block_diag(*tensors: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The matrix with the given matrices, rows or numbers along its diagonal."""
 def broadcast_shapes(*sizes: _dualgrad_core_types.Dims) -> _dualgrad_core_shapes.Size:
@@ -319,6 +348,8 @@ def clip_(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand
     """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
 def clone(input: _dualgrad_core_tensor.Tensor, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy that derivatives flow through."""
+def column_stack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Join tensors along their second dimension, with vectors as columns."""
 def combinations(input: _dualgrad_core_tensor.Tensor, r: _builtins.int = ..., with_replacement: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """A row for each way to choose `r` of a vector's elements, in their order."""
 def complex(real: _dualgrad_core_types.Operand, imag: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -425,6 +456,10 @@ def dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _bui
     """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
 def dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
+def dsplit(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Equal parts, or those between given indices, along the third dimension."""
+def dstack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Join tensors along their third dimension, which `atleast_3d` gives them."""
 def embedding(weight: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, padding_idx: _builtins.int = ..., scale_grad_by_freq: _builtins.bool = ..., sparse: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """`nn.functional.embedding`, with the table first. A negative `padding_idx` means none."""
 def embedding_bag(weight: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, offsets: _dualgrad_core_tensor.Tensor, scale_grad_by_freq: _builtins.bool = ..., mode: _builtins.int = ..., sparse: _builtins.bool = ..., per_sample_weights: _dualgrad_core_tensor.Tensor | None = ..., include_last_offset: _builtins.bool = ..., padding_idx: _builtins.int | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
@@ -435,6 +470,10 @@ def empty(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | N
     """A tensor whose values are yet to be written."""
 def empty_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor whose values are yet to be written, with the shape and dtype of another."""
+def empty_permuted(size: _dualgrad_core_types.Dims, physical_layout: _dualgrad_core_types.Dims, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """A dense tensor whose dimensions lie in memory in the given order, the outermost first."""
+def empty_strided(size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """A tensor with the given strides, whose values are yet to be written."""
 def eq(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where the elements are equal."""
 def eq_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -477,6 +516,8 @@ def feature_dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, tra
     """`dropout` of whole channels, for an input of shape (N, C, H, W) or (N, C, L)."""
 def feature_dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`dropout` of whole channels, for an input of shape (N, C, H, W) or (N, C, L)."""
+def fill(input: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
+    """A copy with every element set to one value."""
 def fill_(input: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Set every element to one value."""
 def fix(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -487,6 +528,10 @@ def flatten(input: _dualgrad_core_tensor.Tensor, start_dim: _builtins.int = ...,
     """Merge a range of dimensions into one."""
 def flip(input: _dualgrad_core_tensor.Tensor, *axes: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy with the order along the given dimensions reversed."""
+def fliplr(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """A copy with the columns in reverse order."""
+def flipud(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """A copy with the rows in reverse order."""
 def float_power(input: _dualgrad_core_types.Operand, exponent: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element raised to a power, in double precision."""
 def floor(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -513,8 +558,12 @@ def frexp(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _du
     """Each element as `mantissa * 2 ** exponent`, with a mantissa from 0.5 up to 1 in size."""
 def from_dlpack(ext_tensor: _typing.Any) -> _dualgrad_core_tensor.Tensor:
     """A tensor that shares the memory of another library's array."""
+def from_file(filename: _builtins.str | _os.PathLike[_builtins.str], shared: _builtins.bool | None = ..., size: _builtins.int | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """A vector mapped from the first `size` elements of a raw file."""
 def from_numpy(ndarray: _numpy.ndarray[_typing.Any, _typing.Any]) -> _dualgrad_core_tensor.Tensor:
     """A tensor that shares the array's memory."""
+def frombuffer(buffer: _typing.Any, *, dtype: _dualgrad_core_types.DType, count: _builtins.int = ..., offset: _builtins.int = ..., requires_grad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """A vector that shares `count` elements of a buffer, from `offset` bytes in; -1 takes all."""
 def full(size: _dualgrad_core_types.Dims, fill_value: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor filled with one value."""
 def full_like(input: _dualgrad_core_tensor.Tensor, fill_value: _dualgrad_core_types.Operand, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
@@ -553,6 +602,10 @@ def gt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where `input > other`."""
 def gt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input > other`."""
+def hamming_window(window_length: _builtins.int, periodic: _builtins.bool = ..., alpha: _builtins.float = ..., beta: _builtins.float = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`alpha - beta cos(t)` over one turn."""
+def hann_window(window_length: _builtins.int, periodic: _builtins.bool = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`0.5 - 0.5 cos(t)` over one turn."""
 def hardshrink(input: _dualgrad_core_tensor.Tensor, lambd: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element if its magnitude is above `lambd`, else zero."""
 def heaviside(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -561,6 +614,10 @@ def heaviside_(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tenso
     """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
 def hinge_embedding_loss(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """A hinge loss on distances. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+def hsplit(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Equal parts, or those between given indices, along the second dimension, or a vector's only one."""
+def hstack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Join vectors end to end, or other tensors along their second dimension."""
 def hypot(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
 def hypot_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -601,8 +658,16 @@ def is_conj(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """False, since no conjugation or negation is ever left pending."""
 def is_floating_point(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are real floating-point numbers."""
+def is_inference(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """False: a tensor made in `inference_mode` is an ordinary one, which autograd accepts."""
 def is_neg(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """False, since no conjugation or negation is ever left pending."""
+def is_nonzero(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """Whether the only element is not zero."""
+def is_same_size(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """Whether two tensors have one shape."""
+def is_signed(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+    """Whether the dtype can hold negative numbers."""
 def is_tensor(obj: _builtins.object) -> _builtins.bool:
     """Whether an object is a tensor."""
 def isclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -619,6 +684,10 @@ def isposinf(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.
     """Where the element is plus infinity."""
 def isreal(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Where the imaginary part is zero."""
+def istft(input: _dualgrad_core_tensor.Tensor, n_fft: _builtins.int, hop_length: _builtins.int | None = ..., win_length: _builtins.int | None = ..., window: _dualgrad_core_tensor.Tensor | None = ..., center: _builtins.bool = ..., normalized: _builtins.bool = ..., onesided: _builtins.bool | None = ..., length: _builtins.int | None = ..., return_complex: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """Undo `stft` by weighted overlap-add. The signal is cut or filled with zeros to `length`."""
+def kaiser_window(window_length: _builtins.int, periodic: _builtins.bool = ..., beta: _builtins.float = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`I0(beta sqrt(1 - t²)) / I0(beta)` for `t` from -1 to 1. A larger `beta` is narrower."""
 def kl_div(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, reduction: _builtins.int = ..., *, log_target: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """`target * (log(target) - input)`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def kthvalue(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -777,6 +846,8 @@ def mul(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand
     """The product of each pair of elements."""
 def mul_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The product of each pair of elements."""
+def multinomial(input: _dualgrad_core_tensor.Tensor, num_samples: _builtins.int, replacement: _builtins.bool = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Indices along the last dimension, drawn in proportion to the weights there."""
 def multiply(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The product of each pair of elements."""
 def multiply_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -837,6 +908,8 @@ def norm(input: _dualgrad_core_tensor.Tensor, p: _builtins.float | _builtins.str
     """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
 def norm_except_dim(v: _dualgrad_core_tensor.Tensor, pow: _builtins.int = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """The norm of each slice along a dimension, shaped to broadcast. `dim=-1` gives that of all."""
+def normal(mean: _dualgrad_core_types.Operand = ..., std: _dualgrad_core_types.Operand = ..., size: _dualgrad_core_types.Dims | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """Draws from normal distributions, in the broadcast shape of the parameters, or in `size`."""
 def not_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where the elements differ."""
 def not_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -857,6 +930,8 @@ def pixel_shuffle(input: _dualgrad_core_tensor.Tensor, upscale_factor: _builtins
     """Turn each `r * r` channels into one that is `r` times as high and as wide."""
 def pixel_unshuffle(input: _dualgrad_core_tensor.Tensor, downscale_factor: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Turn each `r` by `r` block of pixels into `r * r` channels, undoing `pixel_shuffle`."""
+def poisson(input: _dualgrad_core_tensor.Tensor, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Counts drawn from Poisson distributions with the given rates."""
 def poisson_nll_loss(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, log_input: _builtins.bool, full: _builtins.bool, eps: _builtins.float, reduction: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Minus the log-likelihood of counts. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def polar(abs: _dualgrad_core_tensor.Tensor, angle: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -887,12 +962,16 @@ def rand_like(input: _dualgrad_core_tensor.Tensor, *, generator: _dualgrad_core_
     """`rand` with the shape and dtype of a tensor."""
 def randint(low: _builtins.int = ..., high: _builtins.int | _dualgrad_core_types.Dims | None = ..., size: _dualgrad_core_types.Dims | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Integers drawn uniformly from `low` up to, but without, `high`. `low` may be left out."""
+def randint_like(input: _dualgrad_core_tensor.Tensor, low: _builtins.int | _dualgrad_core_tensor.Tensor = ..., high: _builtins.int | _dualgrad_core_tensor.Tensor | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """`randint` with the shape and dtype of a tensor. `low` may be left out."""
 def randn(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """Numbers drawn from the normal distribution with mean 0 and variance 1."""
 def randn_like(input: _dualgrad_core_tensor.Tensor, *, generator: _dualgrad_core_generator.Generator | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """`randn` with the shape and dtype of a tensor."""
 def randperm(n: _builtins.int, *, generator: _dualgrad_core_generator.Generator | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """The integers from 0 to `n - 1` in random order."""
+def range(start: _dualgrad_core_types.Operand, end: _dualgrad_core_types.Operand, step: _dualgrad_core_types.Operand = ..., *, out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """Like `arange`, but with `end` included if a step lands on it, and floats by default."""
 def ravel(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The elements as a contiguous vector."""
 def real(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -917,6 +996,8 @@ def repeat_interleave(input: _dualgrad_core_tensor.Tensor, repeats: _dualgrad_co
     """Repeat each slice along `dim`, or each element, in place: `[a, b]` becomes `[a, a, b, b]`."""
 def reshape(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims, shape: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
+def resize_as_(input: _dualgrad_core_tensor.Tensor, the_template: _dualgrad_core_tensor.Tensor, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`resize_` to the shape of another tensor."""
 def resolve_conj(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The tensor itself, since no conjugation or negation is ever left pending."""
 def resolve_neg(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -935,10 +1016,14 @@ def rnn_tanh_cell(input: _dualgrad_core_tensor.Tensor, hx: _dualgrad_core_tensor
     """The next state, `tanh(linear(input, w_ih, b_ih) + linear(hx, w_hh, b_hh))`."""
 def roll(input: _dualgrad_core_tensor.Tensor, shifts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Shift elements along dimensions, wrapping around. Without `dims`, shift the flat order."""
+def rot90(input: _dualgrad_core_tensor.Tensor, k: _builtins.int = ..., dims: _dualgrad_core_types.Dims = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy turned by `k` right angles, from the first of two dimensions towards the second."""
 def round(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
 def round_(input: _dualgrad_core_tensor.Tensor, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
+def row_stack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Join tensors along their first dimension, with vectors as rows."""
 def rrelu(input: _dualgrad_core_tensor.Tensor, lower: _builtins.float = ..., upper: _builtins.float = ..., training: _builtins.bool = ..., generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`leaky_relu` with slopes drawn from [lower, upper) in training, and else with their mean."""
 def rrelu_(input: _dualgrad_core_tensor.Tensor, lower: _builtins.float = ..., upper: _builtins.float = ..., training: _builtins.bool = ..., generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -949,6 +1034,8 @@ def rsqrt_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """One divided by the square root of each element."""
 def rsub(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
     """`other - alpha * input`."""
+def scalar_tensor(s: _dualgrad_core_types.Operand, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """A 0-d tensor, in the default floating-point dtype unless another is given."""
 def scatter(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_types.Operand | None = ..., *, value: _dualgrad_core_types.Scalar | None = ..., reduce: _builtins.str | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy with `src` or `value` written to the places that `gather` would read."""
 def scatter_add(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -997,6 +1084,10 @@ def split(tensor: _dualgrad_core_tensor.Tensor, split_size_or_sections: _builtin
     """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
 def split_copy(tensor: _dualgrad_core_tensor.Tensor, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ..., *, out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
+def split_with_sizes(input: _dualgrad_core_tensor.Tensor, split_sizes: _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Consecutive parts of the given sizes along a dimension."""
+def split_with_sizes_copy(input: _dualgrad_core_tensor.Tensor, split_sizes: _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ..., *, out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Consecutive parts of the given sizes along a dimension."""
 def sqrt(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The square root of each element."""
 def sqrt_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -1015,6 +1106,8 @@ def std(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | No
     """The square root of `var`. Where all elements are equal, its gradient is 0."""
 def std_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
     """`std` and `mean` together."""
+def stft(input: _dualgrad_core_tensor.Tensor, n_fft: _builtins.int, hop_length: _builtins.int | None = ..., win_length: _builtins.int | None = ..., window: _dualgrad_core_tensor.Tensor | None = ..., center: _builtins.bool = ..., pad_mode: _builtins.str = ..., normalized: _builtins.bool = ..., onesided: _builtins.bool | None = ..., return_complex: _builtins.bool | None = ..., align_to_window: _builtins.bool | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The spectra of windowed frames of the last dimension, in shape `(..., bins, frames)`."""
 def sub(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input - alpha * other`."""
 def sub_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1047,6 +1140,8 @@ def tanh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic tangent of each element."""
 def tensor(data: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ..., requires_grad: _builtins.bool = ..., pin_memory: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """A new tensor with a copy of the data, and no history."""
+def tensor_split(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_core_types.Dims | _dualgrad_core_tensor.Tensor | None = ..., dim: _builtins.int = ..., *, indices: _collections_abc.Sequence[_builtins.int] | None = ..., sections: _builtins.int | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """A number of nearly equal parts along a dimension, or the parts between given indices."""
 def threshold(input: _dualgrad_core_tensor.Tensor, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element if it is above the threshold, else `value`."""
 def threshold_(input: _dualgrad_core_tensor.Tensor, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1063,12 +1158,16 @@ def tril(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, 
     """Each matrix with zeros above the given diagonal."""
 def tril_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros above the given diagonal."""
+def tril_indices(row: _builtins.int, col: _builtins.int, offset: _builtins.int = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """The row and the column of each element on or below a diagonal, in shape `(2, n)`."""
 def triplet_margin_loss(anchor: _dualgrad_core_tensor.Tensor, positive: _dualgrad_core_tensor.Tensor, negative: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., p: _builtins.float = ..., eps: _builtins.float = ..., swap: _builtins.bool = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """A hinge loss on two distances. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def triu(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros below the given diagonal."""
 def triu_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros below the given diagonal."""
+def triu_indices(row: _builtins.int, col: _builtins.int, offset: _builtins.int = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+    """The row and the column of each element on or above a diagonal, in shape `(2, n)`."""
 def true_divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The quotient of each pair of elements, as a floating-point number."""
 def true_divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -1085,10 +1184,18 @@ def unflatten(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, sizes: _d
     """Split one dimension into several. One size may be -1."""
 def unfold_copy(input: _dualgrad_core_tensor.Tensor, dimension: _builtins.int, size: _builtins.int, step: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
+def unsafe_chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
+def unsafe_split(input: _dualgrad_core_tensor.Tensor, split_size: _dualgrad_core_types.Dims, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
+def unsafe_split_with_sizes(input: _dualgrad_core_tensor.Tensor, split_sizes: _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Consecutive parts of the given sizes along a dimension."""
 def unsqueeze(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Insert a dimension of size 1."""
 def unsqueeze_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Insert a dimension of size 1."""
+def vander(x: _dualgrad_core_tensor.Tensor, N: _builtins.int | None = ..., increasing: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+    """A row with the first `N` powers of each element of a vector, the highest first."""
 def var(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The squared deviations from the mean, summed and divided by their count less `correction`."""
 def var_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
@@ -1101,8 +1208,12 @@ def view_as_real(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.T
     """Complex numbers as pairs of real and imaginary parts, along a new last dimension."""
 def view_as_real_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Complex numbers as pairs of real and imaginary parts, along a new last dimension."""
-def view_copy(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
-    """The same memory in another shape."""
+def view_copy(input: _dualgrad_core_tensor.Tensor, *sizes: _dualgrad_core_types.Dims | _dualgrad_core_types.DType, size: _dualgrad_core_types.Dims | None = ..., dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The same memory in another shape, or with its bytes read as another dtype."""
+def vsplit(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """Equal parts, or those between given indices, along the first dimension."""
+def vstack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Join tensors along their first dimension, with vectors as rows."""
 def where(condition: _dualgrad_core_tensor.Tensor, input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input` where the condition holds, and `other` elsewhere."""
 def xlogy(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

@@ -9,11 +9,16 @@ import dualgrad.core.node as _dualgrad_core_node
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
+import dualgrad.ops.creation.legacy as _dualgrad_ops_creation_legacy
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
+import types as _types
 import typing as _typing
 
 class TensorMethods:
+    @_builtins.property
+    def H(self) -> _dualgrad_core_tensor.Tensor:
+        """The conjugate transpose of a matrix."""
     @_builtins.property
     def T(self) -> _dualgrad_core_tensor.Tensor:
         """The dimensions in reverse order."""
@@ -33,7 +38,7 @@ class TensorMethods:
     def __ilshift__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __imod__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __imul__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
-    def __init__(self, *data: _typing.Any) -> None: ...
+    def __init__(self, *data: _typing.Any, device: _dualgrad_core_types.Device | None = ...) -> None: ...
     def __invert__(self) -> _dualgrad_core_tensor.Tensor: ...
     def __ior__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __ipow__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
@@ -42,6 +47,7 @@ class TensorMethods:
     def __itruediv__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __ixor__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __le__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
+    def __long__(self) -> _builtins.int: ...
     def __lshift__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __lt__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
     def __matmul__(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor: ...
@@ -153,6 +159,8 @@ class TensorMethods:
         """The indices of the elements that are not zero, a row for each."""
     def as_strided(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+    def as_strided_(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
     def asin(self) -> _dualgrad_core_tensor.Tensor:
         """The inverse sine of each element, in radians."""
     def asin_(self) -> _dualgrad_core_tensor.Tensor:
@@ -209,6 +217,8 @@ class TensorMethods:
         """A view that repeats the tensor to fill a shape, as `expand` does."""
     def byte(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `uint8`."""
+    def cauchy_(self, median: _builtins.float = ..., sigma: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with numbers drawn from a Cauchy distribution, with quartiles at `median ± sigma`."""
     def cdouble(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `complex128`."""
     def ceil(self) -> _dualgrad_core_tensor.Tensor:
@@ -219,6 +229,8 @@ class TensorMethods:
         """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
     def cfloat(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `complex64`."""
+    def chalf(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Raises: NumPy has no complex numbers in half precision."""
     def char(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int8`."""
     def chunk(self, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -271,6 +283,8 @@ class TensorMethods:
         """The covariance matrix of the rows, whose columns are observations."""
     def cpu(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The tensor on the CPU."""
+    def cuda(self, device: _dualgrad_core_types.Device | _builtins.int | None = ..., non_blocking: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """The tensor on a CUDA device, which raises where there is none."""
     def cummax(self, dim: _builtins.int) -> _dualgrad_ops_reduction_extrema.Selected:
         """The largest element so far along a dimension, with its latest index."""
     def cummin(self, dim: _builtins.int) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -320,6 +334,8 @@ class TensorMethods:
         """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
     def double(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float64`."""
+    def dsplit(self, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """Equal parts, or those between given indices, along the third dimension."""
     def eq(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where the elements are equal."""
     def eq_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -354,6 +370,8 @@ class TensorMethods:
         """`exp(input) - 1`, accurate for small elements."""
     def expm1_(self) -> _dualgrad_core_tensor.Tensor:
         """`exp(input) - 1`, accurate for small elements."""
+    def exponential_(self, lambd: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with waiting times between events of rate `lambd`."""
     def fill_(self, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Set every element to one value."""
     def fix(self) -> _dualgrad_core_tensor.Tensor:
@@ -364,6 +382,10 @@ class TensorMethods:
         """Merge a range of dimensions into one."""
     def flip(self, *axes: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy with the order along the given dimensions reversed."""
+    def fliplr(self) -> _dualgrad_core_tensor.Tensor:
+        """A copy with the columns in reverse order."""
+    def flipud(self) -> _dualgrad_core_tensor.Tensor:
+        """A copy with the rows in reverse order."""
     def float(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float32`."""
     def float_power(self, exponent: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -402,6 +424,8 @@ class TensorMethods:
         """Where `input >= other`."""
     def ge_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input >= other`."""
+    def geometric_(self, p: _builtins.float, *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with the number of trials up to the first success, at most the dtype's largest."""
     @_builtins.property
     def grad(self) -> _dualgrad_core_tensor.Tensor | None:
         """The sum of the gradients that `backward` has computed for this tensor."""
@@ -430,6 +454,8 @@ class TensorMethods:
         """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
     def heaviside_(self, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+    def hsplit(self, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """Equal parts, or those between given indices, along the second dimension, or a vector's only one."""
     def hypot(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
     def hypot_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -479,13 +505,31 @@ class TensorMethods:
         """Whether the elements are complex."""
     def is_conj(self) -> _builtins.bool:
         """False, since no conjugation or negation is ever left pending."""
+    @_builtins.property
+    def is_cpu(self) -> _builtins.bool:
+        """Whether the elements live on the CPU."""
+    @_builtins.property
+    def is_cuda(self) -> _builtins.bool:
+        """Whether the elements live on a CUDA device."""
     def is_floating_point(self) -> _builtins.bool:
         """Whether the elements are real floating-point numbers."""
+    def is_inference(self) -> _builtins.bool:
+        """False: a tensor made in `inference_mode` is an ordinary one, which autograd accepts."""
     @_builtins.property
     def is_leaf(self) -> _builtins.bool:
         """Whether this tensor has no history."""
     def is_neg(self) -> _builtins.bool:
         """False, since no conjugation or negation is ever left pending."""
+    def is_nonzero(self) -> _builtins.bool:
+        """Whether the only element is not zero."""
+    def is_pinned(self) -> _builtins.bool:
+        """False: memory is pinned only for transfers to an accelerator."""
+    def is_same_size(self, other: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+        """Whether two tensors have one shape."""
+    def is_set_to(self, tensor: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
+        """Whether two tensors are the same view of the same memory."""
+    def is_signed(self) -> _builtins.bool:
+        """Whether the dtype can hold negative numbers."""
     def isclose(self, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close to itself."""
     def isfinite(self) -> _dualgrad_core_tensor.Tensor:
@@ -500,6 +544,11 @@ class TensorMethods:
         """Where the element is plus infinity."""
     def isreal(self) -> _dualgrad_core_tensor.Tensor:
         """Where the imaginary part is zero."""
+    def istft(self, n_fft: _builtins.int, hop_length: _builtins.int | None = ..., win_length: _builtins.int | None = ..., window: _dualgrad_core_tensor.Tensor | None = ..., center: _builtins.bool = ..., normalized: _builtins.bool = ..., onesided: _builtins.bool | None = ..., length: _builtins.int | None = ..., return_complex: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Undo `stft` by weighted overlap-add. The signal is cut or filled with zeros to `length`."""
+    @_builtins.property
+    def itemsize(self) -> _builtins.int:
+        """The number of bytes in one element."""
     def kthvalue(self, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The `k`-th smallest element along a dimension, counting from 1, with its index."""
     def lcm(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -546,6 +595,8 @@ class TensorMethods:
         """The logarithm of each element to base 2."""
     def log_(self) -> _dualgrad_core_tensor.Tensor:
         """The natural logarithm of each element."""
+    def log_normal_(self, mean: _builtins.float = ..., std: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with numbers whose logarithms are normal, with the given mean and deviation."""
     def log_softmax(self, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The logarithm of `softmax`, computed without underflow."""
     def logaddexp(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -642,6 +693,8 @@ class TensorMethods:
         """The product of each pair of elements."""
     def mul_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The product of each pair of elements."""
+    def multinomial(self, num_samples: _builtins.int, replacement: _builtins.bool = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Indices along the last dimension, drawn in proportion to the weights there."""
     def multiply(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The product of each pair of elements."""
     def multiply_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -668,6 +721,13 @@ class TensorMethods:
         """The sum of the elements that are not NaN."""
     def narrow(self, dim: _builtins.int, start: _builtins.int | _dualgrad_core_tensor.Tensor, length: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """`length` consecutive slices along a dimension."""
+    def narrow_copy(self, dim: _builtins.int, start: _builtins.int, length: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """A contiguous copy of `length` consecutive slices along a dimension."""
+    @_builtins.property
+    def nbytes(self) -> _builtins.int:
+        """The number of bytes in all the elements."""
+    def ndimension(self) -> _builtins.int:
+        """The number of dimensions."""
     def ne(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where the elements differ."""
     def ne_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -680,12 +740,20 @@ class TensorMethods:
         """Each element with its sign changed."""
     def negative_(self) -> _dualgrad_core_tensor.Tensor:
         """Each element with its sign changed."""
+    def nelement(self) -> _builtins.int:
+        """The number of elements."""
+    def new(self, *data: _typing.Any, device: _dualgrad_core_types.Device | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Zeros of the given sizes, or a copy of the given data, in this tensor's dtype."""
     def new_empty(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
         """A tensor whose values are yet to be written, with the dtype of this one."""
+    def new_empty_strided(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
+        """`empty_strided` with the dtype of this tensor."""
     def new_full(self, size: _dualgrad_core_types.Dims, fill_value: _dualgrad_core_types.Operand, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
         """A tensor filled with one value, with the dtype of this one."""
     def new_ones(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
         """A tensor of ones, with the dtype of this one."""
+    def new_tensor(self, data: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ..., requires_grad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """`tensor`, with the dtype of this tensor."""
     def new_zeros(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
         """A tensor of zeros, with the dtype of this one."""
     def nextafter(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -733,6 +801,8 @@ class TensorMethods:
         """Angles in degrees, from radians."""
     def rad2deg_(self) -> _dualgrad_core_tensor.Tensor:
         """Angles in degrees, from radians."""
+    def random_(self, from_: _builtins.int | None = ..., to: _builtins.int | _types.EllipsisType | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with integers from `from_` up to, but without, `to`. One argument is `to`."""
     def ravel(self) -> _dualgrad_core_tensor.Tensor:
         """The elements as a contiguous vector."""
     @_builtins.property
@@ -775,6 +845,10 @@ class TensorMethods:
         """The same elements in another shape: a view if the strides allow it, else a copy."""
     def reshape_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The same elements in the shape of another tensor."""
+    def resize_(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Read the memory densely in another shape. If it is too short, move, and add zeros."""
+    def resize_as_(self, the_template: _dualgrad_core_tensor.Tensor, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> _dualgrad_core_tensor.Tensor:
         """The tensor itself, since no conjugation or negation is ever left pending."""
     def resolve_neg(self) -> _dualgrad_core_tensor.Tensor:
@@ -786,6 +860,8 @@ class TensorMethods:
         """Whether `retain_grad` was called."""
     def roll(self, shifts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Shift elements along dimensions, wrapping around. Without `dims`, shift the flat order."""
+    def rot90(self, k: _builtins.int = ..., dims: _dualgrad_core_types.Dims = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy turned by `k` right angles, from the first of two dimensions towards the second."""
     def round(self, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """Each element rounded to a number of decimal places. A half goes to the even neighbour."""
     def round_(self, *, decimals: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -812,6 +888,8 @@ class TensorMethods:
         """The slice at one index, without that dimension."""
     def selu_(self, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    def set_(self, source: _dualgrad_core_tensor.Tensor | None = ..., storage_offset: _builtins.int = ..., size: _dualgrad_core_types.Dims | None = ..., stride: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Share the memory of `source`, in its layout or a given one. Without a source, be empty."""
     def sgn(self) -> _dualgrad_core_tensor.Tensor:
         """Each element divided by its magnitude; zero stays zero."""
     def sgn_(self) -> _dualgrad_core_tensor.Tensor:
@@ -844,8 +922,10 @@ class TensorMethods:
         """Exponentials, scaled to sum to 1 along a dimension."""
     def sort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The elements in order along a dimension, with their indices. The sort is always stable."""
-    def split(self, split_size_or_sections: _builtins.int | _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    def split(self, split_size: _dualgrad_core_types.Dims, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
+    def split_with_sizes(self, split_sizes: _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """Consecutive parts of the given sizes along a dimension."""
     def sqrt(self) -> _dualgrad_core_tensor.Tensor:
         """The square root of each element."""
     def sqrt_(self) -> _dualgrad_core_tensor.Tensor:
@@ -856,8 +936,12 @@ class TensorMethods:
         """Each element times itself."""
     def squeeze(self, dim: _dualgrad_core_types.Dims | None = ..., *more: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Drop the dimensions of size 1: all of them, or those among the given ones."""
+    def squeeze_(self, dim: _dualgrad_core_types.Dims | None = ..., *more: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Drop the dimensions of size 1: all of them, or those among the given ones."""
     def std(self, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The square root of `var`. Where all elements are equal, its gradient is 0."""
+    def stft(self, n_fft: _builtins.int, hop_length: _builtins.int | None = ..., win_length: _builtins.int | None = ..., window: _dualgrad_core_tensor.Tensor | None = ..., center: _builtins.bool = ..., pad_mode: _builtins.str = ..., normalized: _builtins.bool = ..., onesided: _builtins.bool | None = ..., return_complex: _builtins.bool | None = ..., align_to_window: _builtins.bool | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The spectra of windowed frames of the last dimension, in shape `(..., bins, frames)`."""
     def sub(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
         """`input - alpha * other`."""
     def sub_(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
@@ -872,9 +956,15 @@ class TensorMethods:
         """Undo a broadcast: sum over the dimensions along which `size` would be repeated."""
     def swapaxes(self, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions, under NumPy's name."""
+    def swapaxes_(self, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Swap two dimensions, under NumPy's name."""
     def swapdims(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions."""
+    def swapdims_(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Swap two dimensions."""
     def t(self) -> _dualgrad_core_tensor.Tensor:
+        """The transpose of a matrix; vectors and scalars stay as they are."""
+    def t_(self) -> _dualgrad_core_tensor.Tensor:
         """The transpose of a matrix; vectors and scalars stay as they are."""
     def take(self, index: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The elements at indices into the flat order, in the shape of `index`."""
@@ -888,6 +978,8 @@ class TensorMethods:
         """The hyperbolic tangent of each element."""
     def tanh_(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic tangent of each element."""
+    def tensor_split(self, indices_or_sections: _dualgrad_core_types.Dims | _dualgrad_core_tensor.Tensor | None = ..., dim: _builtins.int = ..., *, indices: _collections_abc.Sequence[_builtins.int] | None = ..., sections: _builtins.int | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """A number of nearly equal parts along a dimension, or the parts between given indices."""
     def threshold_(self, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """Each element if it is above the threshold, else `value`."""
     def tile(self, *counts: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -897,6 +989,8 @@ class TensorMethods:
     def topk(self, k: _builtins.int, dim: _builtins.int = ..., largest: _builtins.bool = ..., sorted: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The `k` largest or smallest elements along a dimension, always in order, with indices."""
     def transpose(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Swap two dimensions."""
+    def transpose_(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions."""
     def tril(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """Each matrix with zeros above the given diagonal."""
@@ -914,6 +1008,12 @@ class TensorMethods:
         """Each element rounded towards zero."""
     def trunc_(self) -> _dualgrad_core_tensor.Tensor:
         """Each element rounded towards zero."""
+    @_typing.overload
+    def type(self, dtype: None = ..., non_blocking: _builtins.bool = ...) -> _builtins.str:
+        """A name such as "dualgrad.FloatTensor"; given a dtype, such a name or its class, convert."""
+    @_typing.overload
+    def type(self, dtype: _dualgrad_core_types.DType | _dualgrad_ops_creation_legacy.TensorType | _builtins.str, non_blocking: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """A name such as "dualgrad.FloatTensor"; given a dtype, such a name or its class, convert."""
     def type_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """Convert to the dtype of another tensor."""
     def unbind(self, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -922,16 +1022,26 @@ class TensorMethods:
         """Split one dimension into several. One size may be -1."""
     def unfold(self, dimension: _builtins.int, size: _builtins.int, step: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
-    def uniform_(self, a: _builtins.float = ..., b: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
-        """Fill with numbers drawn uniformly from [a, b)."""
+    def uniform_(self, from_: _builtins.float = ..., to: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Fill with numbers drawn uniformly from `from_` up to, but without, `to`."""
+    def unsafe_chunk(self, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
+    def unsafe_split(self, split_size: _dualgrad_core_types.Dims, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
+    def unsafe_split_with_sizes(self, split_sizes: _collections_abc.Sequence[_builtins.int], dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """Consecutive parts of the given sizes along a dimension."""
     def unsqueeze(self, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Insert a dimension of size 1."""
+    def unsqueeze_(self, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Insert a dimension of size 1."""
     def var(self, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The squared deviations from the mean, summed and divided by their count less `correction`."""
-    def view(self, *sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
-        """The same memory in another shape."""
+    def view(self, *sizes: _dualgrad_core_types.Dims | _dualgrad_core_types.DType, size: _dualgrad_core_types.Dims | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The same memory in another shape, or with its bytes read as another dtype."""
     def view_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The same memory in the shape of another tensor."""
+    def vsplit(self, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """Equal parts, or those between given indices, along the first dimension."""
     def where(self, condition: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """This tensor where the condition holds, and `other` elsewhere."""
     def xlogy(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+import types
 from collections.abc import Callable
-from types import EllipsisType
 from typing import Any, Unpack
 
 import numpy as np
@@ -166,7 +166,7 @@ def randint_like(
 def random_(
     input: Tensor,
     from_: int | None = None,
-    to: int | EllipsisType | None = ...,
+    to: int | types.EllipsisType | None = ...,
     *,
     generator: Generator | None = None,
 ) -> Tensor:

@@ -84,12 +84,6 @@ def is_set_to(input: Tensor, tensor: Tensor) -> bool:
     return first == second
 
 
-@operator(METHOD, names="is_conj is_neg")
-def is_lazy(input: Tensor) -> bool:
-    """False: conjugation and negation are carried out at once, and never left pending."""
-    return False
-
-
 @operator(METHOD)
 def is_inference(input: Tensor) -> bool:
     """False: a tensor made in `inference_mode` is an ordinary one, which autograd accepts."""
