@@ -16,6 +16,7 @@ import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.pointwise.foreach as _dualgrad_ops_pointwise_foreach
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
+import dualgrad.ops.reduction.histograms as _dualgrad_ops_reduction_histograms
 import numpy as _numpy
 import os as _os
 import typing as _typing
@@ -234,6 +235,8 @@ def as_strided_(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
 def as_strided_copy(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+def as_strided_scatter(input: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `src` in place of `as_strided(input, size, stride, storage_offset)`."""
 def as_tensor(data: _typing.Any, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `tensor`, but keeps the memory and history of a tensor or an array where it can."""
 def asarray(obj: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ..., device: _dualgrad_core_types.Device | None = ..., copy: _builtins.bool | None = ..., requires_grad: _builtins.bool | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -278,6 +281,8 @@ def bilinear(input1: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, along the last dimension."""
 def binary_cross_entropy_with_logits(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None = ..., pos_weight: _dualgrad_core_tensor.Tensor | None = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """The binary cross-entropy of logits. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+def bincount(input: _dualgrad_core_tensor.Tensor, weights: _dualgrad_core_tensor.Tensor | None = ..., minlength: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
 def binomial(count: _dualgrad_core_tensor.Tensor, prob: _dualgrad_core_tensor.Tensor, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The number of successes in `count` trials of probability `prob`."""
 def bitwise_and(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -314,10 +319,14 @@ def broadcast_tensors(*tensors: _dualgrad_core_tensor.Tensor) -> _builtins.tuple
     """Views of the tensors in the shape that they all broadcast to."""
 def broadcast_to(input: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
     """A view that repeats the tensor to fill a shape, as `expand` does."""
+def bucketize(input: _dualgrad_core_types.Operand, boundaries: _dualgrad_core_tensor.Tensor, *, out_int32: _builtins.bool = ..., right: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The bucket of each element, between sorted boundaries. With `right`, ties go to the later."""
 def cartesian_prod(*tensors: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """A row for each way to pick one element from each vector."""
 def cat(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, axis: _builtins.int | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
+def cdist(x1: _dualgrad_core_tensor.Tensor, x2: _dualgrad_core_tensor.Tensor, p: _builtins.float = ..., compute_mode: _builtins.str = ...) -> _dualgrad_core_tensor.Tensor:
+    """The distance of order `p` from each row of `x1` to each row of `x2`."""
 def ceil(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element rounded up."""
 def ceil_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -418,6 +427,8 @@ def cumsum(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, dtype: _d
     """The running total along a dimension. Integers and booleans add up in `int64`."""
 def cumsum_(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The running total along a dimension. Integers and booleans add up in `int64`."""
+def cumulative_trapezoid(y: _dualgrad_core_tensor.Tensor, x: _dualgrad_core_tensor.Tensor | None = ..., *, dx: _dualgrad_core_types.Scalar | None = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """Like `trapezoid`, from the first point to each of the others."""
 def deg2rad(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Angles in radians, from degrees."""
 def deg2rad_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -438,6 +449,10 @@ def diagonal(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., d
     """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
 def diagonal_copy(input: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
+def diagonal_scatter(input: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `src` in place of `diagonal(input, offset, dim1, dim2)`."""
+def diff(input: _dualgrad_core_tensor.Tensor, n: _builtins.int = ..., dim: _builtins.int = ..., prepend: _dualgrad_core_tensor.Tensor | None = ..., append: _dualgrad_core_tensor.Tensor | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Each element less the one before it, `n` times over, after extending the dimension."""
 def digamma(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The derivative of `lgamma`."""
 def digamma_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -578,6 +593,8 @@ def ge(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where `input >= other`."""
 def ge_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input >= other`."""
+def gradient(input: _dualgrad_core_tensor.Tensor, *, spacing: _dualgrad_core_types.Operand | _collections_abc.Sequence[_dualgrad_core_types.Operand] | None = ..., dim: _dualgrad_core_types.Dims | None = ..., edge_order: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """The slope of a sampled function along each dimension, by central differences."""
 def greater(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where `input > other`."""
 def greater_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -614,6 +631,12 @@ def heaviside_(input: _dualgrad_core_tensor.Tensor, values: _dualgrad_core_tenso
     """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
 def hinge_embedding_loss(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """A hinge loss on distances. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+def histc(input: _dualgrad_core_tensor.Tensor, bins: _builtins.int = ..., min: _builtins.float = ..., max: _builtins.float = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """How many elements fall in each of equal bins from `min` to `max`, by default the data's."""
+def histogram(input: _dualgrad_core_tensor.Tensor, bins: _builtins.int | _dualgrad_core_tensor.Tensor = ..., *, range: _collections_abc.Sequence[_builtins.float] | None = ..., weight: _dualgrad_core_tensor.Tensor | None = ..., density: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_histograms.Histogram:
+    """The count or weight of the elements in equal bins over a range, or between sorted edges."""
+def histogramdd(input: _dualgrad_core_tensor.Tensor, bins: _builtins.int | _collections_abc.Sequence[_builtins.int | _dualgrad_core_tensor.Tensor], range: _collections_abc.Sequence[_builtins.float] | None = ..., weight: _dualgrad_core_tensor.Tensor | None = ..., density: _builtins.bool = ...) -> _dualgrad_ops_reduction_histograms.Histogramdd:
+    """Like `histogram`, of points whose coordinates lie along the last dimension."""
 def hsplit(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """Equal parts, or those between given indices, along the second dimension, or a vector's only one."""
 def hstack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -674,6 +697,8 @@ def isclose(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Te
     """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close to itself."""
 def isfinite(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Where the element is neither infinite nor NaN."""
+def isin(elements: _dualgrad_core_types.Operand, test_elements: _dualgrad_core_types.Operand, *, assume_unique: _builtins.bool = ..., invert: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Which elements occur among the test elements or, with `invert`, which do not."""
 def isinf(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Where the element, or either of its parts, is infinite."""
 def isnan(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -904,6 +929,8 @@ def nextafter_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.
     """The number next to `input` in the direction of `other`."""
 def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _builtins.bool = ..., out: _typing.Any = ...) -> _typing.Any:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+def nonzero_static(input: _dualgrad_core_tensor.Tensor, *, size: _builtins.int, fill_value: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The first `size` rows of `nonzero`, padded with `fill_value`. It batches and compiles."""
 def norm(input: _dualgrad_core_tensor.Tensor, p: _builtins.float | _builtins.str | None = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
 def norm_except_dim(v: _dualgrad_core_tensor.Tensor, pow: _builtins.int = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -922,6 +949,8 @@ def ones_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_du
     """A tensor of ones, with the shape and dtype of another."""
 def pairwise_distance(x1: _dualgrad_core_tensor.Tensor, x2: _dualgrad_core_tensor.Tensor, p: _builtins.float = ..., eps: _builtins.float = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+def pdist(input: _dualgrad_core_tensor.Tensor, p: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+    """The distance of order `p` from each row of a matrix to each later row, as a vector."""
 def permute(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Reorder the dimensions."""
 def permute_copy(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1042,10 +1071,16 @@ def scatter_add(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: 
     """A copy with `src` added at the places that `gather` would read."""
 def scatter_reduce(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, include_self: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
+def searchsorted(sorted_sequence: _dualgrad_core_tensor.Tensor, input: _dualgrad_core_types.Operand, *, out_int32: _builtins.bool = ..., right: _builtins.bool = ..., side: _builtins.str | None = ..., sorter: _dualgrad_core_tensor.Tensor | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Where to insert each value into the last dimension to keep it sorted."""
+def segment_reduce(data: _dualgrad_core_tensor.Tensor, reduce: _builtins.str, *, lengths: _dualgrad_core_tensor.Tensor | None = ..., indices: _dualgrad_core_tensor.Tensor | None = ..., offsets: _dualgrad_core_tensor.Tensor | None = ..., axis: _builtins.int = ..., unsafe: _builtins.bool = ..., initial: _dualgrad_core_types.Scalar | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The "sum", "mean", "prod", "max" or "min" of consecutive segments along an axis."""
 def select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """The slice at one index, without that dimension."""
 def select_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The slice at one index, without that dimension."""
+def select_scatter(input: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `src` in place of `select(input, dim, index)`."""
 def selu(input: _dualgrad_core_tensor.Tensor, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
 def selu_(input: _dualgrad_core_tensor.Tensor, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1076,6 +1111,10 @@ def sinh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tens
     """The hyperbolic sine of each element."""
 def sinh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The hyperbolic sine of each element."""
+def slice_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy of the slices `start:end:step` along a dimension."""
+def slice_scatter(input: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A copy with `src` in place of the slices `start:end:step` along a dimension."""
 def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
 def sort(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -1154,6 +1193,10 @@ def transpose(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _b
     """Swap two dimensions."""
 def transpose_copy(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Swap two dimensions."""
+def trapezoid(y: _dualgrad_core_tensor.Tensor, x: _dualgrad_core_tensor.Tensor | None = ..., *, dx: _dualgrad_core_types.Scalar | None = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
+def trapz(y: _dualgrad_core_tensor.Tensor, x: _dualgrad_core_tensor.Tensor | None = ..., *, dx: _dualgrad_core_types.Scalar | None = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
 def tril(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros above the given diagonal."""
 def tril_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1184,6 +1227,10 @@ def unflatten(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, sizes: _d
     """Split one dimension into several. One size may be -1."""
 def unfold_copy(input: _dualgrad_core_tensor.Tensor, dimension: _builtins.int, size: _builtins.int, step: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
+def unique(input: _dualgrad_core_tensor.Tensor, sorted: _builtins.bool = ..., return_inverse: _builtins.bool = ..., return_counts: _builtins.bool = ..., dim: _builtins.int | None = ...) -> _typing.Any:
+    """The distinct elements, or slices along `dim`, always sorted."""
+def unique_consecutive(input: _dualgrad_core_tensor.Tensor, return_inverse: _builtins.bool = ..., return_counts: _builtins.bool = ..., dim: _builtins.int | None = ...) -> _typing.Any:
+    """Like `unique`, but it merges only equal neighbours, and keeps their order."""
 def unsafe_chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
 def unsafe_split(input: _dualgrad_core_tensor.Tensor, split_size: _dualgrad_core_types.Dims, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:

@@ -12,6 +12,7 @@ import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.creation.legacy as _dualgrad_ops_creation_legacy
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
+import dualgrad.ops.reduction.histograms as _dualgrad_ops_reduction_histograms
 import types as _types
 import typing as _typing
 
@@ -161,6 +162,8 @@ class TensorMethods:
         """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
     def as_strided_(self, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
+    def as_strided_scatter(self, src: _dualgrad_core_tensor.Tensor, size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims, storage_offset: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` in place of `as_strided(input, size, stride, storage_offset)`."""
     def asin(self) -> _dualgrad_core_tensor.Tensor:
         """The inverse sine of each element, in radians."""
     def asin_(self) -> _dualgrad_core_tensor.Tensor:
@@ -187,6 +190,8 @@ class TensorMethods:
         """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
     def bernoulli_(self, p: _dualgrad_core_tensor.Tensor | _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Fill with ones with probability `p`, and zeros otherwise."""
+    def bincount(self, weights: _dualgrad_core_tensor.Tensor | None = ..., minlength: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
     def bitwise_and(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The bits that are set in both."""
     def bitwise_and_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -318,6 +323,10 @@ class TensorMethods:
         """The matrix with all of a tensor's elements on a diagonal."""
     def diagonal(self, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
+    def diagonal_scatter(self, src: _dualgrad_core_tensor.Tensor, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` in place of `diagonal(input, offset, dim1, dim2)`."""
+    def diff(self, n: _builtins.int = ..., dim: _builtins.int = ..., prepend: _dualgrad_core_tensor.Tensor | None = ..., append: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Each element less the one before it, `n` times over, after extending the dimension."""
     def digamma(self) -> _dualgrad_core_tensor.Tensor:
         """The derivative of `lgamma`."""
     def digamma_(self) -> _dualgrad_core_tensor.Tensor:
@@ -374,6 +383,8 @@ class TensorMethods:
         """Fill with waiting times between events of rate `lambd`."""
     def fill_(self, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Set every element to one value."""
+    def fill_diagonal_(self, fill_value: _dualgrad_core_types.Operand, wrap: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Set the elements whose indices are all equal."""
     def fix(self) -> _dualgrad_core_tensor.Tensor:
         """Each element rounded towards zero."""
     def fix_(self) -> _dualgrad_core_tensor.Tensor:
@@ -454,6 +465,10 @@ class TensorMethods:
         """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
     def heaviside_(self, values: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
+    def histc(self, bins: _builtins.int = ..., min: _builtins.float = ..., max: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+        """How many elements fall in each of equal bins from `min` to `max`, by default the data's."""
+    def histogram(self, bins: _builtins.int | _dualgrad_core_tensor.Tensor = ..., *, range: _collections_abc.Sequence[_builtins.float] | None = ..., weight: _dualgrad_core_tensor.Tensor | None = ..., density: _builtins.bool = ...) -> _dualgrad_ops_reduction_histograms.Histogram:
+        """The count or weight of the elements in equal bins over a range, or between sorted edges."""
     def hsplit(self, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """Equal parts, or those between given indices, along the second dimension, or a vector's only one."""
     def hypot(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -762,6 +777,8 @@ class TensorMethods:
         """The number next to `input` in the direction of `other`."""
     def nonzero(self, *, as_tuple: _builtins.bool = ...) -> _typing.Any:
         """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+    def nonzero_static(self, *, size: _builtins.int, fill_value: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """The first `size` rows of `nonzero`, padded with `fill_value`. It batches and compiles."""
     def norm(self, p: _builtins.float | _builtins.str | None = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
     def normal_(self, mean: _builtins.float = ..., std: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -886,6 +903,8 @@ class TensorMethods:
         """Like `scatter_add`, combining by "sum", "prod", "mean", "amax" or "amin"."""
     def select(self, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """The slice at one index, without that dimension."""
+    def select_scatter(self, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` in place of `select(input, dim, index)`."""
     def selu_(self, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     def set_(self, source: _dualgrad_core_tensor.Tensor | None = ..., storage_offset: _builtins.int = ..., size: _dualgrad_core_types.Dims | None = ..., stride: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -918,6 +937,8 @@ class TensorMethods:
         """The hyperbolic sine of each element."""
     def sinh_(self) -> _dualgrad_core_tensor.Tensor:
         """The hyperbolic sine of each element."""
+    def slice_scatter(self, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+        """A copy with `src` in place of the slices `start:end:step` along a dimension."""
     def softmax(self, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Exponentials, scaled to sum to 1 along a dimension."""
     def sort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -1024,6 +1045,10 @@ class TensorMethods:
         """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
     def uniform_(self, from_: _builtins.float = ..., to: _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Fill with numbers drawn uniformly from `from_` up to, but without, `to`."""
+    def unique(self, sorted: _builtins.bool = ..., return_inverse: _builtins.bool = ..., return_counts: _builtins.bool = ..., dim: _builtins.int | None = ...) -> _typing.Any:
+        """The distinct elements, or slices along `dim`, always sorted."""
+    def unique_consecutive(self, return_inverse: _builtins.bool = ..., return_counts: _builtins.bool = ..., dim: _builtins.int | None = ...) -> _typing.Any:
+        """Like `unique`, but it merges only equal neighbours, and keeps their order."""
     def unsafe_chunk(self, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
     def unsafe_split(self, split_size: _dualgrad_core_types.Dims, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from dualgrad.core.shapes import inverse_order, kept, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.distances import row_blocks
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.splitting import along, subscript
 
@@ -46,3 +48,44 @@ def recur_factors_backward(adjoint: Tensor, result: Tensor, dim: int, reverse: b
     if reverse:
         return delayed(adjoint, dim, 0) * result.conj()
     return adjoint * delayed(result, dim, 0).conj()
+
+
+def _norm_slopes(differences: Tensor, norms: Tensor, p: float) -> Tensor:
+    """The gradient of a norm of the last dimension: at a kink, the subgradient of least norm."""
+    if p in (0, 1):
+        return differences.sgn() if p else differences.new_zeros(differences.shape)
+    if p == math.inf:
+        sizes = differences.abs()
+        winners = sizes == sizes.amax(-1, True)
+        return differences.sgn() * winners / winners.sum(-1, True)
+    ratios = differences / where(norms == 0, math.inf, norms)
+    if p % 2 == 0:
+        return ratios if p == 2 else ratios ** (p - 1)
+    return ratios.sgn() * where(ratios == 0, 1, ratios).abs() ** (p - 1)
+
+
+def distances_backward(
+    grad: Tensor, needs: Any, x1: Tensor, x2: Tensor, result: Tensor, p: float, by_products: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    """Each pair's slope pushes its two points apart. Only a block of pairs exists at a time."""
+    if by_products:
+        # Measured from a point among them and in double precision, the two terms cancel little.
+        weights = (grad / where(result == 0, math.inf, result)).double()
+        origin = x2.detach().double().mean(-2, True).nan_to_num(0, 0, 0)
+        first, second = x1 - origin, x2 - origin
+        return (
+            None if needs[0] is None else first * weights.sum(-1, True) - weights @ second,
+            None if needs[1] is None else second * weights.mT.sum(-1, True) - weights.mT @ first,
+        )
+    if not x1.shape[-1]:
+        return None, None
+    rows, pulled = [], None
+    for block in row_blocks(x1.shape[-2], x2.shape):
+        differences = x1[..., block, None, :] - x2[..., None, :, :]
+        slopes = _norm_slopes(differences, result[..., block, :, None], p)
+        pushes = grad[..., block, :, None] * slopes
+        if needs[0] is not None:
+            rows.append(pushes.sum(-2))
+        if needs[1] is not None:
+            pulled = -pushes.sum(-3) if pulled is None else pulled - pushes.sum(-3)
+    return cat(rows, -2) if rows else None, pulled

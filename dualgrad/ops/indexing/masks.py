@@ -45,7 +45,7 @@ def true_places(mask: Tensor) -> Tensor:
     return _nonzero(mask.reshape(-1)).reshape(-1)
 
 
-def fill_value(name: str, value: Operand, dtype: DType) -> Tensor:
+def as_fill(name: str, value: Operand, dtype: DType) -> Tensor:
     """A number or a 0-d tensor, in a dtype that can hold it."""
     value = promotion.as_operand(name, value)
     if isinstance(value, Tensor):
@@ -84,7 +84,7 @@ def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Ten
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with one value wherever the mask holds."""
     _check_mask("masked_fill", mask)
-    return where(mask, fill_value("masked_fill", value, input.dtype), input)
+    return where(mask, as_fill("masked_fill", value, input.dtype), input)
 
 
 @operator(METHOD | OUT)

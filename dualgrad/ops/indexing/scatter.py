@@ -8,7 +8,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Operand, Scalar
 from dualgrad.ops import promotion
 from dualgrad.ops.indexing.gather import checked_index, corner, cropped, slice_index
-from dualgrad.ops.indexing.masks import fill_value
+from dualgrad.ops.indexing.masks import as_fill
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.registry import METHOD, OUT
 from dualgrad.ops.writes import view_scatter
@@ -79,7 +79,7 @@ def scatter(
     if given is None or (src is not None and value is not None):
         raise TypeError("scatter: pass one of src and value")
     if not isinstance(given, Tensor):
-        given = fill_value("scatter", given, input.dtype).expand(index.shape)
+        given = as_fill("scatter", given, input.dtype).expand(index.shape)
     known = {"add": "sum", "multiply": "prod"}
     combine = "put" if reduce is None else combination("scatter", reduce, input, known)
     return _at_elements("scatter", input, dim, index, given, combine)
@@ -131,7 +131,7 @@ def index_add(
 ) -> Update:
     """A copy with `alpha` times each slice of `source` added to the slice at its index."""
     if alpha != 1:
-        source = source * fill_value("index_add", alpha, source.dtype)
+        source = source * as_fill("index_add", alpha, source.dtype)
     return _at_slices("index_add", input, dim, index, source, "sum")
 
 
@@ -162,7 +162,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Update
     target, dim = _with_a_dim(input), wrap_dim("index_fill", dim, input.ndim)
     index = slice_index("index_fill", index, target._data.shape, dim, negative=True)
     shape = resized(target.shape, dim, index.shape[dim])
-    return Update(target, index, fill_value("index_fill", value, input.dtype).expand(shape), dim)
+    return Update(target, index, as_fill("index_fill", value, input.dtype).expand(shape), dim)
 
 
 @updating(METHOD)

@@ -1,3 +1,15 @@
 """Operators that combine the elements along dimensions."""
 
-from dualgrad.ops.reduction import extrema, logic, norms, scans, sorting, statistics, sums
+from dualgrad.ops.reduction import (
+    calculus,
+    distances,
+    distinct,
+    extrema,
+    histograms,
+    logic,
+    norms,
+    scans,
+    sorting,
+    statistics,
+    sums,
+)

@@ -22,7 +22,7 @@ from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 _SHORT = 64
 
 
-def _stable_order(rows: Array) -> Array:
+def stable_order(rows: Array) -> Array:
     """Sorts the last dimension. Only NumPy's unstable sort is vectorised, so mend its ties."""
     size = rows.shape[-1]
     if size <= _SHORT or rows.itemsize <= 2:
@@ -40,10 +40,10 @@ def _stable_order(rows: Array) -> Array:
 def _ranks(rows: Array, start: int, stop: int) -> Array:
     size = rows.shape[-1]
     if size <= _SHORT or not 0 < 2 * (stop - start) <= size:
-        return _stable_order(rows)[..., start:stop]
+        return stable_order(rows)[..., start:stop]
     edges = [rank for rank in {start, stop - 1} if 0 < rank < size - 1] or [start]
     found = np.sort(rows.argpartition(edges, -1)[..., start:stop], -1)
-    return np.take_along_axis(found, _stable_order(np.take_along_axis(rows, found, -1)), -1)
+    return np.take_along_axis(found, stable_order(np.take_along_axis(rows, found, -1)), -1)
 
 
 @primitive(ALONG_DIMS, differentiable=False)

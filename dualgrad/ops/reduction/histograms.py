@@ -1,0 +1,208 @@
+"""Counting elements in bins. A bin holds its left edge, and the last its right edge too."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from operator import mul
+from typing import NamedTuple
+
+from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_ints, resized
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import DType
+from dualgrad.ops import promotion
+from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.checks import require
+from dualgrad.ops.creation.factories import iota, zeros
+from dualgrad.ops.indexing.gather import add_along, take_along
+from dualgrad.ops.indexing.searching import count_below
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.arguments import check_floating
+from dualgrad.ops.registry import METHOD, OUT, operator
+
+
+class Histogram(NamedTuple):
+    """The contents of the bins, and their edges."""
+
+    hist: Tensor
+    bin_edges: Tensor
+
+
+class Histogramdd(NamedTuple):
+    """The contents of the bins, and their edges along each dimension."""
+
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
+def _tally(name: str, index: Tensor, size: int, weights: Tensor | None, dtype: DType) -> Tensor:
+    """Adds up in 64 bits, since single precision stops counting at 2 ** 24."""
+    wide = dtypes.int64 if weights is None else dtypes.float64
+    check_fits(name, (size,), wide)
+    values = promotion.convert(1 if weights is None else weights, wide).expand(index.shape)
+    return add_along(zeros(size, dtype=wide), index, values, 0).to(dtype)
+
+
+@operator(METHOD)
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
+    if input.ndim != 1 or input.dtype.category is not dtypes.Category.INTEGER:
+        raise RuntimeError(
+            f"bincount: expected a vector of integers, got {input.dtype} of shape "
+            f"{input._data.shape}"
+        )
+    if weights is not None and (weights.shape != input.shape or weights.is_complex()):
+        raise RuntimeError(
+            f"bincount: {len(input)} elements need as many real weights, got {weights.dtype} of "
+            f"shape {weights._data.shape}"
+        )
+    least, most = map(int, input.aminmax()) if len(input) else (0, -1)
+    if least < 0 or minlength < 0:
+        raise RuntimeError(
+            f"bincount: elements and minlength cannot be negative, got {min(least, minlength)}"
+        )
+    dtype = dtypes.int64
+    if weights is not None and len(input):
+        dtype = dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
+    return _tally("bincount", input.long(), max(most + 1, minlength), weights, dtype)
+
+
+def _check_bins(name: str, bins: int) -> None:
+    if as_ints(name, bins)[0] <= 0:
+        raise RuntimeError(f"{name}: the number of bins must be positive, got {bins}")
+    check_fits(name, (bins,), dtypes.int64)
+
+
+def _limits(
+    name: str, values: Tensor, given: Sequence[float] | None, margin: float
+) -> tuple[Tensor, Tensor]:
+    """The outer edges in double precision, moved apart by a margin if they coincide."""
+    if given is None and len(values):
+        low, high = (x.double() for x in values.aminmax())
+        message = f"{name}: the elements have no finite range; pass one"
+        require(low.isfinite() & high.isfinite(), RuntimeError, message)
+    else:
+        start, stop = (0, 1) if given is None else given
+        if not -math.inf < start <= stop < math.inf:
+            raise RuntimeError(f"{name}: the range must be finite and ascend, got {start, stop}")
+        low, high = (promotion.convert(x, dtypes.float64) for x in (start, stop))
+    return where(low == high, low - margin, low), where(low == high, high + margin, high)
+
+
+def _even_bin(values: Tensor, low: Tensor, high: Tensor, bins: int) -> Tensor:
+    """The bin by arithmetic, or some valid bin for a value that has none."""
+    return ((values - low) * bins / (high - low)).long().clamp(0, bins - 1)
+
+
+@operator(METHOD | OUT)
+def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """How many elements fall in each of equal bins from `min` to `max`, by default the data's."""
+    check_floating("histc", input.dtype)
+    _check_bins("histc", bins)
+    values = input.detach().reshape(-1).to(dtypes.promote_types(input.dtype, dtypes.float32))
+    low, high = _limits("histc", values, None if min == max else (min, max), 1)
+    index = where((values >= low) & (values <= high), _even_bin(values, low, high, bins), bins)
+    return _tally("histc", index, bins + 1, None, input.dtype)[:bins]
+
+
+def _binned(
+    name: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] | None
+) -> tuple[Tensor, Tensor]:
+    """The edges, and the bin of each value. For a value outside them, that is the bins' count."""
+    if isinstance(bins, Tensor):
+        promotion.same_dtype(name, values, bins)
+        if bins.ndim != 1 or len(bins) < 2 or limits is not None:
+            raise RuntimeError(
+                f"{name}: edges must be a vector of at least 2, and come without a range; "
+                f"got shape {bins._data.shape}"
+            )
+        edges, bins = bins.detach().clone(), len(bins) - 1
+        index = count_below(edges[1:-1], values, True)
+    else:
+        _check_bins(name, bins)
+        low, high = _limits(name, values, limits, 0.5)
+        steps = iota(bins + 1)
+        edges = where(steps == bins, high, steps.double() * ((high - low) / bins) + low)
+        edges = edges.to(values.dtype)
+        # Arithmetic is faster than a search, and wrong only beside an edge, by one bin.
+        guess = _even_bin(values.double(), low, high, bins)
+        early, late = (
+            values < take_along(edges, guess, 0),
+            values >= take_along(edges[1:], guess, 0),
+        )
+        index = (guess + (late.char() - early.char())).minimum(bins - 1)
+    return edges, where((values >= edges[0]) & (values <= edges[-1]), index, bins)
+
+
+def _histogram(
+    name: str,
+    points: Tensor,
+    bins: Sequence[int | Tensor],
+    limits: Sequence[float] | None,
+    weight: Tensor | None,
+    density: bool,
+) -> Histogramdd:
+    check_floating(name, points.dtype)
+    *outer, rank = points.shape
+    if not rank or len(bins) != rank or (limits is not None and len(limits) != 2 * rank):
+        raise RuntimeError(
+            f"{name}: points in {rank} dimensions need bins for each and a range of {2 * rank} "
+            f"numbers, got {len(bins)} bins and range {limits}"
+        )
+    if weight is not None:
+        promotion.same_dtype(name, points, weight)
+        if [n for n in weight.shape if n != 1] != [n for n in outer if n != 1]:
+            raise RuntimeError(
+                f"{name}: weight must have shape {tuple(outer)}, got {weight._data.shape}"
+            )
+        weight = weight.reshape(-1)
+    edges, flat = [], None
+    for dim, values in enumerate(points.detach().reshape(math.prod(outer), rank).unbind(1)):
+        own, index = _binned(name, values, bins[dim], limits and limits[2 * dim : 2 * dim + 2])
+        edges.append(own)
+        flat = index if flat is None else flat * len(own) + index
+    assert flat is not None
+    shape = [len(own) for own in edges]
+    padded = _tally(name, flat, math.prod(shape), weight, points.dtype).reshape(shape)
+    hist = padded[(slice(-1),) * rank].contiguous()
+    if density:
+        widths = [own.diff().reshape(resized((1,) * rank, d, -1)) for d, own in enumerate(edges)]
+        hist = hist / functools.reduce(mul, widths, hist.sum())
+    return Histogramdd(hist, tuple(edges))
+
+
+@operator(METHOD | OUT)
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogram:
+    """The count or weight of the elements in equal bins over a range, or between sorted edges.
+
+    With `density`, the result is scaled so that its integral is 1.
+    """
+    hist, (edges,) = _histogram("histogram", input[..., None], [bins], range, weight, density)
+    return Histogram(hist, edges)
+
+
+@operator()
+def histogramdd(
+    input: Tensor,
+    bins: int | Sequence[int | Tensor],
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+) -> Histogramdd:
+    """Like `histogram`, of points whose coordinates lie along the last dimension.
+
+    `range` lists the two limits of each coordinate in turn.
+    """
+    if input.ndim < 2:
+        raise RuntimeError(f"histogramdd: needs at least 2 dims, got shape {input._data.shape}")
+    each = bins if isinstance(bins, Sequence) else [bins] * input.shape[-1]
+    return _histogram("histogramdd", input, each, range, weight, density)
