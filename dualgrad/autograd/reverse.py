@@ -115,7 +115,6 @@ def _owner(node: Node) -> Tensor | None:
 
 
 def _accumulate(tensor: Tensor, gradient: Tensor, create_graph: bool) -> None:
-    current_mode().ground.before_accumulation(tensor)
     with _accumulating:
         if tensor._grad is None:
             tensor._grad = gradient

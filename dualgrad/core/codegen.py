@@ -9,10 +9,16 @@ from types import FunctionType
 from typing import Any
 
 
-def define(name: str, source: str, namespace: dict[str, Any]) -> FunctionType:
-    """Run `source` in `namespace` and return its function `name`. `inspect.getsource` prints it."""
+def define(
+    name: str, source: str, namespace: dict[str, Any], remember: bool = True
+) -> FunctionType:
+    """Run `source` in `namespace` and return its function `name`.
+
+    With `remember`, the text is kept for good, and `inspect.getsource` prints it.
+    """
     filename = f"<dualgrad {name} {zlib.crc32(source.encode()):08x}>"
-    linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
+    if remember:
+        linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     exec(compile(source, filename, "exec"), namespace)
     function: FunctionType = namespace.pop(name)
     return function

@@ -125,9 +125,6 @@ class Ground(Interpreter):
     def before_backward(self, roots: Sequence[Node], targets: Sequence[Node] | None) -> None:
         """Hear that a backward pass on the ordinary tape is about to start."""
 
-    def before_accumulation(self, tensor: Tensor) -> None:
-        """Hear that a tensor's `grad` is about to be added to."""
-
 
 EAGER = Ground()
 _slot = ContextVar("dualgrad mode", default=EAGER.mode(True, False, False))  # noqa: B039

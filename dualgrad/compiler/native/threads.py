@@ -1,0 +1,202 @@
+"""The pool of native threads that shares out large kernels.
+
+A job is a range of chunks. The caller takes them from the front and workers from the back, so the
+caller never waits for a worker that has not started: at worst it does everything itself. That also
+keeps it correct after a fork. An idle worker spins briefly, then sleeps on a lock of its own.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from dualgrad.compiler.native import jit
+from dualgrad.compiler.native.ir import Function, Value
+
+MAX_THREADS = 256
+#: Polls before an idle worker sleeps: some tenths of a millisecond.
+SPINS = 10_000
+
+# The pool's state is one array of 64-bit words. Those that different threads write lie apart.
+_BUSY, _WORKERS = 0, 1
+_RANGE, _KERNEL, _BUFFERS, _UNITS, _CHUNKS = range(16, 21)
+_DONE, _STATUS = 32, 33
+_SLOTS, _SLOT_WORDS = 48, 16
+_ASLEEP, _LOCK, _NUMBER = range(3)
+
+_state = np.zeros(_SLOTS + MAX_THREADS * _SLOT_WORDS, np.int64)
+jit.keep_forever(_state)
+_started, _in_use = 0, False
+_wanted: int | None = None
+
+
+def get_num_threads() -> int:
+    """How many threads a large compiled kernel uses, the caller's included."""
+    if _wanted is not None:
+        return _wanted
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(asked) if asked.isdigit() and int(asked) else MAX_THREADS, cores or 1)
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads a large compiled kernel uses. Results do not depend on it."""
+    global _wanted
+    if not isinstance(count, int) or not 1 <= count <= MAX_THREADS:
+        raise RuntimeError(f"set_num_threads: expected 1 to {MAX_THREADS} threads, got {count!r}")
+    _wanted = count
+    if _in_use:
+        start_workers()
+
+
+def start_workers() -> None:
+    """Make sure that the workers exist."""
+    global _started, _in_use
+    _in_use, count = True, get_num_threads() - 1
+    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+    start = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
+        ("PyThread_start_new_thread", ctypes.pythonapi)
+    )
+    while _started < count:
+        _started += 1
+        slot = _state[_SLOTS + (_started - 1) * _SLOT_WORDS :]
+        slot[[_ASLEEP, _LOCK, _NUMBER]] = 0, allocate(), _started - 1
+        start(_worker_code().address, slot.ctypes.data)
+    _state[_WORKERS] = count
+
+
+def _after_fork() -> None:
+    global _started
+    _state[:], _started = 0, 0
+    if _in_use:
+        start_workers()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def state_address() -> int:
+    return int(_state.ctypes.data)
+
+
+def _read(pointer: Value, word: int) -> Value:
+    return pointer.code.emit(
+        "i64", 1, f"load atomic i64, {pointer.at('i64', word)} acquire, align 8"
+    )
+
+
+def _change(how: str, pointer: Value, word: int, value: Value | int) -> Value:
+    """An atomic update, which returns the old value."""
+    operand = value if isinstance(value, Value) else f"i64 {value}"
+    return pointer.code.emit(
+        "i64", 1, f"atomicrmw {how} {pointer.at('i64', word)}, {operand} acq_rel"
+    )
+
+
+def _pause(code: Function) -> None:
+    if jit.host().triple.startswith("x86"):
+        code.call("llvm.x86.sse2.pause", "void")
+    else:
+        code.call("llvm.aarch64.hint", "void", code.constant("i32", 1))
+
+
+def _take_chunk(pool: Value, from_front: bool) -> Value:
+    """Run one chunk if there is one, and say whether there was. The range is front << 32 | back."""
+    code, word = pool.code, _read(pool, _RANGE)
+    front, back = word >> 32, word & 0xFFFFFFFF
+    with code.when(front < back):
+        taken = word + (1 << 32) if from_front else word - 1
+        swap = code.emit(
+            "", 1, f"cmpxchg {pool.at('i64', _RANGE)}, {word}, {taken} acq_rel acquire"
+        )
+        with code.when(code.emit("i1", 1, f"extractvalue {{i64, i1}} {swap.name}, 1")):
+            # The job cannot end, and so cannot change, until this chunk is counted as done.
+            chunk, units, chunks = (
+                front if from_front else back - 1,
+                _read(pool, _UNITS),
+                _read(pool, _CHUNKS),
+            )
+            kernel, buffers = (pool.at("i64", i).load("ptr") for i in (_KERNEL, _BUFFERS))
+            status = code.call(
+                kernel, "i64", buffers, chunk * units // chunks, (chunk + 1) * units // chunks
+            )
+            _change("or", pool, _STATUS, status)
+            _change("add", pool, _DONE, 1)
+    return front < back
+
+
+def emit_shared_call(pool: Value, kernel: Value, buffers: Value, units: Value) -> Value:
+    """Emit a call of a kernel on all its units, shared with the workers if they are free."""
+    code, workers = pool.code, _read(pool, _WORKERS)
+    status = code.stack("i64", 1)
+    status.store(code.constant("i64", -1))
+    with (
+        code.when((units > 1) & (workers > 0)),
+        code.when(_change("xchg", pool, _BUSY, 1).equals(0)),
+    ):
+        chunks = units.intrinsic("smin", (workers + 1) * 4)
+        zero = code.constant("i64", 0)
+        for word, value in {
+            _KERNEL: kernel,
+            _BUFFERS: buffers,
+            _UNITS: units,
+            _CHUNKS: chunks,
+            _DONE: zero,
+            _STATUS: zero,
+        }.items():
+            pool.at("i64", word).store(value)
+        _change("xchg", pool, _RANGE, chunks)
+
+        def wake(number: Value) -> None:
+            slot = pool.at("i64", number * _SLOT_WORDS + _SLOTS)
+            with (
+                code.when(_read(slot, _ASLEEP) > 0),
+                code.when(_change("xchg", slot, _ASLEEP, 0) > 0),
+            ):
+                code.call("PyThread_release_lock", "void", slot.at("i64", _LOCK).load("ptr"))
+
+        def wait(spins: Value) -> tuple[Value, Sequence[Value]]:
+            _pause(code)
+            with code.when(spins > SPINS // 8):  # The worker may need this core to finish.
+                code.call("sched_yield", "i32")
+            return _read(pool, _DONE) < chunks, [spins + 1]
+
+        code.loop(0, workers, wake)
+        code.repeat([], lambda: (_take_chunk(pool, True), []))
+        code.repeat([zero], wait)
+        status.store(_read(pool, _STATUS))
+        _change("xchg", pool, _BUSY, 0)
+    with code.when(status.load("i64") < 0):
+        status.store(code.call(kernel, "i64", buffers, code.constant("i64", 0), units))
+    return status.load("i64")
+
+
+@cache
+def _worker_code() -> jit.Code:
+    code = Function("i64", "ptr")
+    (slot,) = code.parameters
+    number, lock = _read(slot, _NUMBER), slot.at("i64", _LOCK).load("ptr")
+    pool = slot.at("i64", number * -_SLOT_WORDS - _SLOTS)
+
+    def sleep() -> None:
+        code.call("PyThread_acquire_lock", "i32", lock, code.constant("i32", 1))
+
+    def poll(idle: Value) -> tuple[Value, Sequence[Value]]:
+        tired = (idle > SPINS) | (number >= _read(pool, _WORKERS))
+        with code.when(tired):
+            _change("xchg", slot, _ASLEEP, 1)
+            sleep()
+        _pause(code)
+        return code.constant("i1", True), [(_take_chunk(pool, False) | tired).select(0, idle + 1)]
+
+    sleep()  # The lock starts open, so this only closes it.
+    code.repeat([code.constant("i64", SPINS + 1)], poll)
+    code.ret(0)
+    (compiled,) = jit.compile_functions([code], jit.host())
+    jit.keep_forever(compiled)
+    return compiled

@@ -1,0 +1,98 @@
+"""The steps that a program consists of. A buffer is named by the node that it holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from dualgrad.compiler.graph import Layout, Node
+from dualgrad.core.types import Shape
+
+
+@dataclass(eq=False, slots=True)
+class Scalar:
+    """One element's computation, inside a loop nest.
+
+    `op` is an elementwise function, "fill", "index" or "load". An index is `offset + strides @ i`
+    for the loop variables i, and a load reads `buffer` there. If it has an argument, that is an
+    index from data: it must be below `params[0]`, and counts `params[1]` elements.
+    """
+
+    op: str
+    dtype: np.dtype[Any]
+    args: tuple[Scalar, ...] = ()
+    params: tuple[Any, ...] = ()
+    buffer: Node | None = None
+    offset: int = 0
+    strides: tuple[int, ...] = ()
+
+
+@dataclass
+class Store:
+    """Put `value` where the load `place` would read. With `combine`, fold it into what is there."""
+
+    place: Scalar
+    value: Scalar
+    combine: str | None = None
+
+
+@dataclass
+class Nest:
+    """Loops over a box. Along the `reduced` variables, stores combine starting from nothing."""
+
+    extents: Shape
+    stores: list[Store]
+    reduced: tuple[int, ...] = ()
+
+    def scalars(self) -> list[Scalar]:
+        """Everything that is computed, with arguments before their users."""
+        found: dict[Scalar, None] = {}
+
+        def visit(scalar: Scalar) -> None:
+            if scalar not in found:
+                for arg in scalar.args:
+                    visit(arg)
+                found[scalar] = None
+
+        for store in self.stores:
+            for scalar in (*store.place.args, store.value):
+                visit(scalar)
+        return list(found)
+
+
+@dataclass(eq=False)
+class Step:
+    #: Each buffer that is read, and whether only at the elements being written.
+    reads: dict[Node, bool]
+    writes: list[Node]
+    #: Whether it may stop the program, which must then have changed nothing.
+    may_fail: bool
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """A fused kernel. It has several nests where a `cat` makes its parts differ."""
+
+    nests: list[Nest]
+    #: The buffer that it only copies, if so. The copy is dropped if both can share one place.
+    copies: Node | None = None
+
+
+@dataclass(eq=False)
+class Product(Step):
+    """A `contract` node."""
+
+    left: Layout
+    right: Layout
+
+
+@dataclass(eq=False)
+class External(Step):
+    """A NumPy kernel."""
+
+    node: Node
+    operands: list[Layout]
+    #: The node for each result that is used, by position.
+    results: dict[int, Node] = field(default_factory=dict)

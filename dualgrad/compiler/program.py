@@ -1,0 +1,131 @@
+"""A graph made runnable: native segments, with NumPy kernels between them where needed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dualgrad.compiler.graph import Graph, Layout, Node, layout_of
+from dualgrad.compiler.native import jit, runtime
+from dualgrad.compiler.native.loops import emit_loop
+from dualgrad.compiler.native.products import emit_product
+from dualgrad.compiler.plan.memory import aligned_bytes, plan
+from dualgrad.compiler.plan.steps import External, Loop, Product, Step
+from dualgrad.core.types import Array, Shape
+
+Stage = Callable[..., int]
+
+
+class Program:
+    """`run(*inputs, *outputs, constants, arena)` fills the outputs, and returns a status.
+
+    If that is not 0, the program has changed nothing. Each concurrent call needs an arena of its
+    own: take one from `arenas` or `new_arena`, and put it back.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: dict[Node, runtime.Expected],
+        outputs: Sequence[Node],
+        writes: dict[Node, Node],
+    ) -> None:
+        steps, places, self.constants, self._arena_size = plan(graph, list(inputs), outputs, writes)
+        self.arenas: list[Array] = []
+        target = jit.host()
+        kernels = {step: emit_loop(step, target) for step in steps if isinstance(step, Loop)}
+        kernels |= {step: emit_product(step, target) for step in steps if isinstance(step, Product)}
+        everything = [kernel for step in steps for kernel in kernels.get(step, ())]
+        self._code = jit.compile_functions(everything, target)
+        code = dict(zip(everything, self._code, strict=True))
+
+        stages: list[Stage] = []
+        for is_native, run in itertools.groupby(
+            [None, *steps], lambda x: not isinstance(x, External)
+        ):
+            if is_native:
+                calls = [
+                    runtime.Call(code[kernel], kernel.units, [places[x] for x in kernel.buffers])
+                    for step in run
+                    for kernel in (kernels[step] if step else ())
+                ]
+                stages.append(runtime.builtin([] if stages else list(inputs.values()), calls))
+            else:
+                stages += [_numpy_stage(step, places) for step in run if isinstance(step, External)]
+        self.run: Stage = stages[0] if len(stages) == 1 else _in_turn(stages)
+        self.summary = list(_summary(steps, self._arena_size))
+
+    def new_arena(self) -> Array:
+        return aligned_bytes(self._arena_size)
+
+
+def _in_turn(stages: Sequence[Stage]) -> Stage:
+    def run(*arguments: Array) -> int:
+        for stage in stages:
+            if status := stage(*arguments):
+                return status
+        return 0
+
+    return run
+
+
+def _window(
+    layout: Layout, shape: Shape, places: dict[Node, tuple[int, int]]
+) -> Callable[..., Array]:
+    """A function that finds a window among a program's arguments."""
+    dtype = layout.root.dtype
+    if 0 in shape:
+        return lambda _: np.empty(shape, dtype)
+    position, start = places[layout.root]
+    offset, strides = layout.offset * dtype.itemsize, [s * dtype.itemsize for s in layout.strides]
+    is_strided = layout.root.op == "input"
+
+    def find(arguments: Sequence[Array]) -> Array:
+        memory = arguments[position]
+        if not is_strided or memory.flags.c_contiguous:
+            return np.ndarray(shape, dtype, memory, start + offset, strides)
+        corner = np.lib.stride_tricks.as_strided(memory, [2], [offset])[1:]
+        return np.lib.stride_tricks.as_strided(corner, shape, strides)
+
+    return find
+
+
+def _numpy_stage(step: External, places: dict[Node, tuple[int, int]]) -> Stage:
+    node = step.node
+    operands = [
+        _window(x, arg.shape, places) for x, arg in zip(step.operands, node.args, strict=True)
+    ]
+    results = {i: _window(layout_of(x), x.shape, places) for i, x in step.results.items()}
+    op, params = node.op, node.params
+
+    def stage(*arguments: Array) -> int:
+        arrays = [find(arguments) for find in operands]
+        # Copies and fills of dtypes that have no native code come here too.
+        data = params[0].run(arrays, params[1]) if op == "external" else (*arrays, *params)[0]
+        for position, find in results.items():
+            find(arguments)[...] = data[position] if isinstance(data, tuple) else data
+        return 0
+
+    return stage
+
+
+def _summary(steps: Sequence[Step], arena_size: int) -> Iterator[str]:
+    in_numpy = sum(isinstance(step, External) for step in steps)
+    yield f"{len(steps) - in_numpy} native kernels, {in_numpy} in NumPy, {arena_size} bytes of arena"
+    for step in steps:
+        results = ", ".join(f"{x.dtype}{list(x.shape)}" for x in step.writes)
+        if isinstance(step, External):
+            name = step.node.params[0].name if step.node.op == "external" else "copy"
+            yield f"  numpy   {results} = {name}"
+        elif isinstance(step, Loop):
+            names = [x.op for nest in step.nests for x in nest.scalars() if x.args]
+            names += [
+                f"{'reduce' if step.nests[0].reduced else 'scatter'}-{x.combine}"
+                for x in step.nests[0].stores
+                if x.combine
+            ]
+            yield f"  fused   {results} = {' '.join(dict.fromkeys(names)).replace('load', 'gather') or 'copy'}"
+        else:
+            yield f"  product {results} = {' by '.join(str(list(x.shape)) for x in step.writes[0].args)}"

@@ -1,0 +1,53 @@
+"""The text of a generated function, and the objects that it refers to."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Miss:
+    """What a compiled variant returns when it does not apply to a call."""
+
+    reason: str
+
+
+class Source:
+    """Lines of guards. Users' values and text enter them only as names of constants."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        #: The name of each expression in varying numbers, which is computed once.
+        self.expressions: dict[str, str] = {}
+        self._names: dict[int, str] = {}
+        self._numbers = itertools.count()
+
+    def constant(self, value: Any) -> str:
+        if value is None or isinstance(value, bool):
+            return repr(value)
+        if id(value) not in self._names:
+            self._names[id(value)] = f"c{len(self._names)}"
+            self.constants[self._names[id(value)]] = value
+        return self._names[id(value)]
+
+    def fresh(self) -> str:
+        return f"v{next(self._numbers)}"
+
+    def variable(self, expression: str) -> str:
+        """A name for the value that an expression has at each call."""
+        if expression.isidentifier():
+            return expression
+        name = self.fresh()
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def miss_if(self, condition: str, reason: str) -> None:
+        self.lines.append(f"if {condition}: return {self.constant(Miss(reason))}")
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two plain values are interchangeable, which 1 and 1.0, or 0.0 and -0.0, are not."""
+    return type(a) is type(b) and (repr(a) == repr(b) if isinstance(a, float | complex) else a == b)
