@@ -160,7 +160,8 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 @operator(METHOD | OUT)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element if its magnitude is above `lambd`, else zero."""
-    return where(floating("hardshrink", input).detach().abs() <= lambd, 0, input)
+    small = floating("hardshrink", input).detach().abs() <= lambd
+    return where(small, 0, input) if lambd else input.clone()
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:

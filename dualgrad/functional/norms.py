@@ -285,6 +285,8 @@ def local_response_norm(
             "local_response_norm: needs an input of shape (N, C, L, ...) and a positive size, "
             f"got {input._data.shape} and {size}"
         )
+    if not input.numel():
+        return input.clone()
     squares = widened(input).square()
     before, after = (
         zeros(resized(input.shape, 1, n), dtype=squares.dtype) for n in (size // 2, (size - 1) // 2)

@@ -59,10 +59,20 @@ CELLS = (RNN_TANH, RNN_RELU, LSTM, GRU)
 
 
 def _check_layer(cell: Cell, data: Tensor, batch: int, state: State, weights: Weights) -> None:
-    rows, features = weights.input.shape
+    outer, inner = weights.input._data.shape, weights.hidden._data.shape
+    if len(outer) != 2 or len(inner) != 2 or outer[0] != inner[0]:
+        raise RuntimeError(
+            f"{cell.name}: the weights must be matrices of one height, got {outer} and {inner}"
+        )
+    rows, features = outer
+    if weights.projection is None and rows != cell.gates * inner[1]:
+        raise RuntimeError(
+            f"{cell.name}: {inner[1]} hidden features need weights of "
+            f"{cell.gates * inner[1]} rows, got {rows}"
+        )
     if data.shape[1] != features:
         raise RuntimeError(f"{cell.name}: expected {features} input features, got {data.shape[1]}")
-    wanted = [(batch, weights.hidden.shape[1]), *[(batch, rows // cell.gates)] * (cell is LSTM)]
+    wanted = [(batch, inner[1]), *[(batch, rows // cell.gates)] * (cell is LSTM)]
     if (shapes := [x._data.shape for x in state]) != wanted:
         raise RuntimeError(f"{cell.name}: a layer's state must have shapes {wanted}, got {shapes}")
     promotion.same_dtype(cell.name, data, weights.input, *state)

@@ -26,7 +26,7 @@ def class_weights(name: str, input: Tensor, weight: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: needs a weight for each of {classes} classes, got shape {weight._data.shape}"
         )
-    promotion.same_dtype(name, input, widened(weight) if input.dtype.itemsize > 2 else weight)
+    promotion.same_dtype(name, input, weight)
     return weight.reshape(classes, *[1] * (input.ndim - 2))
 
 

@@ -154,11 +154,7 @@ def multilabel_margin_loss(
     name = "multilabel_margin_loss"
     scores = widened(_score_rows(name, input))
     classes = scores.shape[1]
-    if (
-        target.numel() != input.numel()
-        or max(target.ndim, 1) != max(input.ndim, 1)
-        or target.shape[1:] != input.shape[1:]
-    ):
+    if (target.shape or (1,)) != (input.shape or (1,)):
         raise RuntimeError(
             f"{name}: the target must have the input's shape {input._data.shape}, "
             f"got {target._data.shape}"
