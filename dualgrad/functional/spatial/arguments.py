@@ -9,6 +9,7 @@ import numpy as np
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
+from dualgrad.ops.capacity import check_fits
 
 
 def per_axis(name: str, what: str, value: Dims, rank: int, least: int = 1) -> Shape:
@@ -106,7 +107,7 @@ def pooling_window(
     return window
 
 
-def adaptive_size(name: str, size: Shape, output_size: object) -> Shape:
+def adaptive_size(name: str, input: Tensor, size: Shape, output_size: object) -> Shape:
     """The size that adaptive pooling is asked for, where None keeps the input's."""
     given = output_size if isinstance(output_size, tuple | list) else [output_size] * len(size)
     if len(given) != len(size):
@@ -114,7 +115,9 @@ def adaptive_size(name: str, size: Shape, output_size: object) -> Shape:
             f"{name}: output_size must be one integer or {len(size)}, got {output_size}"
         )
     sizes = [old if new is None else new for old, new in zip(size, given, strict=True)]
-    return per_axis(name, "output_size", sizes, len(size), 0)
+    counts = per_axis(name, "output_size", sizes, len(size), 0)
+    check_fits(name, (*input._data.shape[: -len(size)], *counts), input.dtype)
+    return counts
 
 
 def adaptive_windows(size: int, count: int) -> tuple[Array, Array]:

@@ -80,7 +80,7 @@ def adaptive_avg_pool(rank: int, input: Tensor, output_size: Sizes) -> Tensor:
     name = f"adaptive_avg_pool{rank}d"
     size = spatial_size(name, input, rank)
     require_kind(name, input, "fc")
-    counts = adaptive_size(name, size, output_size)
+    counts = adaptive_size(name, input, size, output_size)
     if counts == (1,) * rank:
         return input.mean(tuple(range(-rank, 0)), keepdim=True)
     maps = [AxisMap(_adaptive_mean, *axis) for axis in zip(size, counts, strict=True)]

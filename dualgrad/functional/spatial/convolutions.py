@@ -8,6 +8,7 @@ from dualgrad.functional.spatial.arguments import Window, per_axis, require_kind
 from dualgrad.functional.spatial.padding import pad_end
 from dualgrad.functional.spatial.sliding import convolve, convolve_input
 from dualgrad.ops import promotion
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.registry import operator
 
 
@@ -78,7 +79,8 @@ def conv(
         sides = named_padding(name, padding, window)
         input = pad_end(input, [after - before for before, after in sides])
         window = window._replace(padding=tuple([before for before, _ in sides]))
-    window.counts(name, input._data.shape[-rank:])
+    size = window.counts(name, input._data.shape[-rank:])
+    check_fits(name, (*input._data.shape[: -rank - 1], len(weight), *size), input.dtype)
     batched = input._data.ndim == rank + 2
     result = convolve(input if batched else input[None], weight, *window[1:], groups)
     return _finish(name, result, bias, batched)
@@ -112,6 +114,8 @@ def conv_transpose(
             f"{name}: padding {window.padding} leaves an output of size {size} from an input of "
             f"size {counts}; use less padding"
         )
+    channels = weight._data.shape[1] * groups
+    check_fits(name, (*input._data.shape[: -rank - 1], channels, *size), input.dtype)
     # A whole stride of output padding has room for another window, which adds nothing.
     input = pad_end(input, [e // s for e, s in zip(extra, window.stride, strict=True)])
     batched = input._data.ndim == rank + 2

@@ -15,6 +15,7 @@ from dualgrad.functional.spatial.arguments import require_kind, spatial_size
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
 from dualgrad.functional.spatial.padding import constant_pad_nd
 from dualgrad.ops import promotion
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import tensor
 from dualgrad.ops.creation.factories import iota, ones
 from dualgrad.ops.indexing.gather import take_along
@@ -47,6 +48,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
             f"{theta._data.shape}"
         )
     space, dtype = shape[2:], theta.dtype
+    check_fits("affine_grid", (shape[0], *space, rank), dtype)
     axes = [
         _centres(length, bool(align_corners), dtype).reshape(length, *[1] * after).expand(space)
         for after, length in enumerate(reversed(space))

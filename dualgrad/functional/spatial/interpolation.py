@@ -17,6 +17,7 @@ from dualgrad.core.types import Array, Dims
 from dualgrad.functional.spatial.arguments import per_axis, require_kind, spatial_size
 from dualgrad.functional.spatial.average_pooling import adaptive_avg_pool
 from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
+from dualgrad.ops.capacity import check_fits
 
 Factors = float | Sequence[float]
 #: The modes that weigh several pixels, each with its number of dimensions and its filter's radius.
@@ -129,6 +130,7 @@ def interpolate(
         factors = [float(factor) for factor in _one_each("scale_factor", scale_factor, rank)]
         size = [math.floor(n * factor) for n, factor in zip(old, factors, strict=True)]
     new = per_axis("interpolate", "the new size", _one_each("size", size, rank), rank)
+    check_fits("interpolate", (*input._data.shape[:2], *new), input.dtype)
     if mode == "area":
         return adaptive_avg_pool(rank, input, new)
     if align_corners:

@@ -97,7 +97,7 @@ def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indic
     name = f"adaptive_max_pool{rank}d"
     size = spatial_size(name, input, rank)
     require_kind(name, input, "iuf")
-    axes = list(zip(size, adaptive_size(name, size, output_size), strict=True))
+    axes = list(zip(size, adaptive_size(name, input, size, output_size), strict=True))
     if all(count and length % count == 0 for length, count in axes):
         kernel = [length // count for length, count in axes]
         return max_pool(rank, input, kernel, None, 0, 1, False, return_indices)

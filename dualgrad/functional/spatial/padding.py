@@ -11,6 +11,7 @@ from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Scalar
 from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import full, ones
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator
@@ -30,6 +31,7 @@ def _axes(name: str, input: Tensor, pad: Sequence[int]) -> list[tuple[int, int, 
     axes = list(zip(shape[::-1], amounts[::2], amounts[1::2], strict=False))[::-1]
     if any(sum(axis) < 0 for axis in axes):
         raise RuntimeError(f"{name}: {amounts} removes more than there is of shape {tuple(shape)}")
+    check_fits(name, (*shape[: len(shape) - len(axes)], *map(sum, axes)), input.dtype)
     return axes
 
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
 from dualgrad.functional.spatial.arguments import Window, per_axis, spatial_size
 from dualgrad.functional.spatial.padding import constant_pad_nd
-from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.registry import operator
 from dualgrad.ops.shape.conversion import CONTIGUOUS
+from dualgrad.ops.shape.lattice import overlap_add, sliding_windows
 
 
 def _rearranged(input: Tensor, rank: int, split: Shape, order: Shape, merged: Shape) -> Tensor:
@@ -20,19 +19,6 @@ def _rearranged(input: Tensor, rank: int, split: Shape, order: Shape, merged: Sh
     lead = input._data.shape[:-rank]
     parts = input.reshape(*lead, *split).permute(*range(len(lead)), *[len(lead) + d for d in order])
     return parts.clone(memory_format=CONTIGUOUS).reshape(*lead, *merged)
-
-
-def _taps_of_windows(size: int, length: int, kernel: int, stride: int, dilation: int) -> Taps:
-    """The first tap of every window, then the second, and so on."""
-    positions = np.arange(kernel)[:, None] * dilation + np.arange(length // kernel) * stride
-    return positions.reshape(length, 1), 1
-
-
-def _window_maps(size: Shape, window: Window, counts: Shape) -> tuple[AxisMap, ...]:
-    axes = zip(size, counts, *window, strict=True)
-    return tuple(
-        [AxisMap(_taps_of_windows, n + 2 * p, k * c, (k, s, d)) for n, c, k, s, p, d in axes]
-    )
 
 
 def _padded(input: Tensor, rows: int, columns: int) -> Tensor:
@@ -46,13 +32,12 @@ def unfold(
     size = spatial_size("unfold", input, 2)
     window = Window.read("unfold", 2, kernel_size, stride, padding, dilation)
     (height, width), (rows, columns) = window.kernel, window.counts("unfold", size)
-    maps, channels = _window_maps(size, window, (rows, columns)), input._data.shape[-3]
-    taps = resample(_padded(input, *window.padding), maps, False)
-    split, merged = (
-        (channels, height, rows, width, columns),
-        (channels * height * width, rows * columns),
-    )
-    return _rearranged(taps, 3, split, (0, 1, 3, 2, 4), merged)
+    lead, channels = input._data.shape[:-3], input._data.shape[-3]
+    merged = (channels * height * width, rows * columns)
+    check_fits("unfold", (*lead, *merged), input.dtype)
+    padded = _padded(input, *window.padding)
+    windows = sliding_windows(padded, window.kernel, window.stride, window.dilation)
+    return _rearranged(windows, 5, windows._data.shape[-5:], (0, 3, 4, 1, 2), merged)
 
 
 def fold(
@@ -74,12 +59,11 @@ def fold(
             f"fold: an output of size {size} needs {rows * columns} columns, each a multiple of "
             f"{height * width} long, got shape {input._data.shape}; pass what unfold took"
         )
-    split, merged = (
-        (channels, height, width, rows, columns),
-        (channels, height * rows, width * columns),
-    )
-    taps = _rearranged(input, 2, split, (0, 1, 3, 2, 4), merged)
-    images = resample(taps, _window_maps(size, window, (rows, columns)), True)
+    lead = input._data.shape[:-2]
+    check_fits("fold", (*lead, channels, *size), input.dtype)
+    taps = input.reshape(*lead, channels, height, width, rows, columns)
+    padded = tuple([n + 2 * p for n, p in zip(size, window.padding, strict=True)])
+    images = overlap_add(taps.movedim((-4, -3), (-2, -1)), padded, window.stride, window.dilation)
     return _padded(images, *[-amount for amount in window.padding])
 
 
