@@ -38,9 +38,9 @@ square:
   input: grad * (input + input).conj()
 power:
   input: grad * (exponent * input ** (exponent - 1)).conj() if exponent else zeros_like(grad)
-pow: # At 0 ** 0 both slopes are taken as 0, and at 0 ** positive the exponent's is 0.
+pow: # At 0 ** 0 both slopes are taken as 0. At 0 ** positive and inf ** negative, the exponent's is 0.
   input: grad * (exponent * pow(input, where((input == 0) & (exponent == 0), 0, exponent - 1))).conj()
-  exponent: grad * (result * log(where((input == 0) & (exponent.real >= 0), 1, input))).conj()
+  exponent: grad * (result * log(where(where(exponent.real < 0, input == inf, input == 0), 1, input))).conj()
 abs: # The slope at 0 is 0, the subgradient of least norm.
   holomorphic: false
   input: grad * sgn(input)

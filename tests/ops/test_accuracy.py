@@ -72,9 +72,11 @@ def ndtri(p):
 
 
 def psi(n, x):
+    """Digamma or trigamma."""
     if x > 0:
         return mp.psi(n, x)
-    return (-1) ** n * mp.psi(n, 1 - x) - mp.diff(lambda t: mp.pi * mp.cospi(t) / mp.sinpi(t), x, n)
+    periodic = (mp.pi / mp.sinpi(x)) ** 2 if n else -mp.pi * mp.cospi(x) / mp.sinpi(x)
+    return (-1) ** n * mp.psi(n, 1 - x) + periodic
 
 
 def ie(n, x):

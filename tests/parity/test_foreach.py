@@ -29,15 +29,24 @@ CALLS = {
     "_foreach_max": [()],
     "_foreach_norm": [(), (1,), (3,), (np.inf,)],
 }
+NO_ORACLE_FOR_GRADIENTS = (
+    "_foreach_addc",
+    "_foreach_copy_",
+    "_foreach_maximum_",
+    "_foreach_minimum_",
+)
 
 
 def run(library, name, kinds, **kwargs):
     """The results, the first list afterwards, and the gradients of the tensors in every list."""
     rng, leaves = np.random.default_rng(0), []
+    tracked = not name.startswith(NO_ORACLE_FOR_GRADIENTS)
 
     def make(kind):
         if kind == "list":
-            made = [library.tensor(rng.uniform(0.1, 0.9, s), requires_grad=True) for s in SHAPES]
+            made = [
+                library.tensor(rng.uniform(0.1, 0.9, s)).requires_grad_(tracked) for s in SHAPES
+            ]
             leaves.extend(made)
             return [x.clone() for x in made]
         if kind in ("one", "vector"):
@@ -46,6 +55,8 @@ def run(library, name, kinds, **kwargs):
 
     args = [make(kind) for kind in kinds]
     results = getattr(library, name)(*args, **kwargs)
+    if not tracked:
+        return list(results), args[0]
     loss = sum((y + 1).square().sum() for y in results)
     grads = library.autograd.grad(loss, leaves, allow_unused=True)
     grads = [x * 0 if g is None else g for g, x in zip(grads, leaves, strict=True)]
@@ -75,6 +86,18 @@ def test_values_writes_and_gradients(name):
 )
 def test_other_spellings(name, kinds, kwargs):
     assert_close(run(dg, name, kinds, **kwargs), run(torch, name, kinds, **kwargs))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CALLS if name.startswith(NO_ORACLE_FOR_GRADIENTS)]
+)
+def test_gradients_that_pytorch_lacks(name):
+    def function(*tensors):
+        return getattr(dg, name)(*([x.clone()] for x in tensors))[0]
+
+    count = 1 + len(CALLS[name][0])
+    leaves = [(dg.rand(3, dtype=dg.float64) + 0.5).requires_grad_() for _ in range(count)]
+    assert dg.gradcheck(function, leaves, check_forward_ad=True)
 
 
 @pytest.mark.parametrize("library", [dg, torch])

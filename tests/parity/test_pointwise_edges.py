@@ -15,6 +15,8 @@ from tests.samples import pointwise, special
 INF, NAN = math.inf, math.nan
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -2.0, INF, -INF, NAN]
 DTYPES = ["bool", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64"]
+#: At an infinite argument these give their limit, and PyTorch NaN. See tests/ops/test_special.py.
+LIMITS = ("i0", "sinc", "special.i1", "special.airy_ai", "special.bessel", "special.zeta")
 
 
 def _taking(count):
@@ -26,6 +28,11 @@ def _taking(count):
         if len(sample.tensors()) == len(sample.args) == count and not sample.kwargs
     }
     return sorted(names - {"is_conj"})
+
+
+def edges(name):
+    has_limits = name.startswith(LIMITS) or "polynomial" in name
+    return [x for x in EDGES if not (has_limits and math.isinf(x))]
 
 
 def attempt(library, name, *arrays):
@@ -57,12 +64,15 @@ def differences(name, *arrays):
 
 @pytest.mark.parametrize("name", _taking(1))
 def test_unary_edges(name):
-    assert differences(name, np.array(EDGES)) == []
+    assert differences(name, np.array(edges(name))) == []
 
 
 @pytest.mark.parametrize("name", _taking(2))
 def test_binary_edges(name):
-    assert differences(name, *np.array(list(itertools.product(EDGES, EDGES))).T) == []
+    pairs = list(itertools.product(edges(name), repeat=2))
+    if name.startswith("igamma") or "polynomial" in name:  # PyTorch turns some NaNs into numbers.
+        pairs = [pair for pair in pairs if not any(map(math.isnan, pair))]
+    assert differences(name, *np.array(pairs).T) == []
 
 
 @pytest.mark.parametrize("name", _taking(1))
@@ -74,5 +84,7 @@ def test_unary_dtypes(name):
 @pytest.mark.parametrize("name", _taking(2))
 def test_binary_dtypes(name):
     for first, second in itertools.product(DTYPES, DTYPES):
+        if (name, first) == ("complex", "float16"):  # There is no complex type of that precision.
+            continue
         arrays = np.array([1, 2, 3], first), np.array([2, 2, 1], second)
         assert differences(name, *arrays) == [], (first, second)

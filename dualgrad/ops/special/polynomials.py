@@ -60,13 +60,25 @@ def _legendre(x: Array, n: Array, m: int) -> Array:
     return float(math.prod(range(1, 2 * m, 2))) * _gegenbauer(x, n - m, m + 0.5)
 
 
+def _overflowed(x: Array, n: Array, kind: Family, m: int) -> Array:
+    """A recurrence that overflows gives NaN. Beyond the roots, the leading term has the sign."""
+    spreading = kind in (_physicists_hermite, _probabilists_hermite, _laguerre)
+    beyond = np.abs(x) > (4 * n + 2 if spreading else 1)
+    sign = np.sign(x) ** (n - m) * ((-1) ** n if kind is _laguerre else 1)
+    return np.where(beyond, sign * np.inf, np.nan)
+
+
 @primitive(FLOATING)
 def _orthogonal_polynomial(input: Array, degree: Array, kind: Family, order: int) -> Array:
     """The derivative of the given order. Integer degrees make SciPy use the recurrences."""
     whole = np.trunc(degree)
     present = (whole >= order) & (whole < np.inf)
     n = np.where(present, whole, order).astype(np.int64)
-    return np.where(present, kind(input.astype(np.float64), n, order), 0).astype(input.dtype)
+    x = np.where(n == order, 0, input.astype(np.float64))  # A constant is one even at infinity.
+    value = kind(x, n, order)
+    if np.isnan(value).any():
+        value = np.where(np.isnan(value), _overflowed(x, n, kind, order), value)
+    return np.where(present, value, 0).astype(input.dtype)
 
 
 def _evaluate(name: str, kind: Family, input: Operand, n: Operand, shifted: bool = False) -> Tensor:

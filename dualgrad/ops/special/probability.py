@@ -15,7 +15,7 @@ from dualgrad.ops.registry import ELEMENTWISE, OUT, operator, primitive
 @primitive(FLOATING)
 def _logit(input: Array) -> Array:
     # The odds less 1, on the side where they exceed 1, keep their digits beside a half.
-    excess, smaller = 2 * input - 1, np.minimum(input, 1 - input)
+    excess, smaller = 2 * input - 1, np.minimum(input + 0, 1 - input)  # No -0.0.
     odds = np.abs(excess) / smaller
     magnitude = np.where(odds == np.inf, -np.log(smaller), np.log1p(odds))
     return np.copysign(magnitude, excess)
