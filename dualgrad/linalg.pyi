@@ -3,10 +3,92 @@
 # mypy: disable-error-code="misc, override, overload-overlap"
 
 import builtins as _builtins
+import collections.abc as _collections_abc
 import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
+import dualgrad.ops.linalg.least_squares as _dualgrad_ops_linalg_least_squares
+import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
+import typing as _typing
 
+def cholesky(input: _dualgrad_core_tensor.Tensor, *, upper: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The lower triangular `L` with `L @ L.mH = input` or, if `upper`, `L.mH`."""
+def cholesky_ex(input: _dualgrad_core_tensor.Tensor, *, upper: _builtins.bool = ..., check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.CholeskyWithInfo:
+    """`linalg.cholesky`, and the order of the first leading minor that is not definite, or 0."""
+def cond(input: _dualgrad_core_tensor.Tensor, p: _builtins.float | _builtins.str | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The norm `p` of a matrix times that of its inverse, or `inf` if it has none."""
+def cross(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, dim: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The cross products of vectors of length 3 along a dimension. The others broadcast."""
+def det(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The determinant of a square matrix."""
+def diagonal(A: _dualgrad_core_tensor.Tensor, *, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
+    """`diagonal`, by default of the last two dimensions."""
+def eig(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.Eigenpairs:
+    """The complex eigenvalues of a square matrix, in no order, and eigenvectors as columns."""
+def eigh(input: _dualgrad_core_tensor.Tensor, UPLO: _builtins.str = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.Eigenpairs:
+    """The ascending eigenvalues of a Hermitian matrix, and orthonormal eigenvectors as columns."""
+def eigvals(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The complex eigenvalues of a square matrix, in no order."""
+def eigvalsh(input: _dualgrad_core_tensor.Tensor, UPLO: _builtins.str = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The ascending eigenvalues of a Hermitian matrix, from the triangle that `UPLO` names."""
+def householder_product(input: _dualgrad_core_tensor.Tensor, tau: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The first columns of the product of the reflections that `geqrf` describes."""
+def inv(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
+def inv_ex(A: _dualgrad_core_tensor.Tensor, *, check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.InverseWithInfo:
+    """`linalg.inv`, and the place of the first zero pivot, counted from 1, or 0."""
+def ldl_factor(input: _dualgrad_core_tensor.Tensor, *, hermitian: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.PackedLDL:
+    """The packed LDL factors of a symmetric or `hermitian` matrix, which need not be definite."""
+def ldl_factor_ex(input: _dualgrad_core_tensor.Tensor, *, hermitian: _builtins.bool = ..., check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.PackedLDLWithInfo:
+    """`linalg.ldl_factor`, and the place of the first zero pivot, counted from 1, or 0."""
+def ldl_solve(LD: _dualgrad_core_tensor.Tensor, pivots: _dualgrad_core_tensor.Tensor, B: _dualgrad_core_tensor.Tensor, *, hermitian: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Solve `A @ X = B` from the results of `linalg.ldl_factor`. Only `B` has a derivative."""
+def lstsq(input: _dualgrad_core_tensor.Tensor, b: _dualgrad_core_tensor.Tensor, rcond: _builtins.float | None = ..., *, driver: _builtins.str | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.LeastSquares:
+    """The shortest `X` that brings `input @ X` closest to `b`. `rcond` is as in `linalg.pinv`."""
+def lu(A: _dualgrad_core_tensor.Tensor, *, pivot: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.LU:
+    """A permutation `P`, a unit lower triangular `L` and an upper `U` with `P @ L @ U = A`."""
+def lu_factor(A: _dualgrad_core_tensor.Tensor, *, pivot: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.PackedLU:
+    """Both factors of `linalg.lu` in one matrix, and the row swaps, for `linalg.lu_solve`."""
+def lu_factor_ex(A: _dualgrad_core_tensor.Tensor, *, pivot: _builtins.bool = ..., check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.PackedLUWithInfo:
+    """`linalg.lu_factor`, and the place of the first zero pivot, counted from 1, or 0."""
+def lu_solve(LU: _dualgrad_core_tensor.Tensor, pivots: _dualgrad_core_tensor.Tensor, B: _dualgrad_core_tensor.Tensor, *, left: _builtins.bool = ..., adjoint: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`linalg.solve` from the results of `linalg.lu_factor`; with `A.mH` for `A` if `adjoint`."""
 def matmul(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+def matrix_exp(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The exponential of a square matrix: the sum of its powers over their factorials."""
+def matrix_norm(input: _dualgrad_core_tensor.Tensor, ord: _builtins.float | _builtins.str = ..., dim: _dualgrad_core_types.Dims = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A norm of the matrices whose rows and columns are the two dimensions `dim`."""
+def matrix_power(input: _dualgrad_core_tensor.Tensor, n: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A square matrix multiplied by itself `n` times. A negative `n` inverts it first."""
+def matrix_rank(input: _dualgrad_core_tensor.Tensor, tol: _dualgrad_ops_linalg_least_squares.Tolerance = ..., hermitian: _builtins.bool = ..., *, atol: _dualgrad_ops_linalg_least_squares.Tolerance = ..., rtol: _dualgrad_ops_linalg_least_squares.Tolerance = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """How many singular values exceed the tolerances, which are those of `linalg.pinv`."""
+def multi_dot(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The product of two or more matrices in the cheapest order. Either end may be a vector."""
+def norm(input: _dualgrad_core_tensor.Tensor, ord: _builtins.float | _builtins.str | None = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`linalg.vector_norm` over one dimension, or `linalg.matrix_norm` over two."""
+def pinv(input: _dualgrad_core_tensor.Tensor, rcond: _dualgrad_ops_linalg_least_squares.Tolerance = ..., hermitian: _builtins.bool = ..., *, atol: _dualgrad_ops_linalg_least_squares.Tolerance = ..., rtol: _dualgrad_ops_linalg_least_squares.Tolerance = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The Moore-Penrose pseudoinverse. Its derivative is that among matrices of the same rank."""
+def qr(A: _dualgrad_core_tensor.Tensor, mode: _builtins.str = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.QR:
+    """`Q` with orthonormal columns and an upper triangular `R` with `Q @ R = A`."""
+def slogdet(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
+    """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
+def solve(A: _dualgrad_core_tensor.Tensor, B: _dualgrad_core_tensor.Tensor, *, left: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Solve `A @ X = B` or, unless `left`, `X @ A = B`. `B` may be a vector for each matrix."""
+def solve_ex(A: _dualgrad_core_tensor.Tensor, B: _dualgrad_core_tensor.Tensor, *, left: _builtins.bool = ..., check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SolutionWithInfo:
+    """`linalg.solve`, and the place of the first zero pivot, counted from 1, or 0."""
+def solve_triangular(input: _dualgrad_core_tensor.Tensor, B: _dualgrad_core_tensor.Tensor, *, upper: _builtins.bool, left: _builtins.bool = ..., unitriangular: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Solve `input @ X = B` or, unless `left`, `X @ input = B`, for a triangular matrix."""
+def svd(A: _dualgrad_core_tensor.Tensor, full_matrices: _builtins.bool = ..., *, driver: _builtins.str | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SVD:
+    """Descending singular values `S`, and unitary `U` and `Vh` with `U @ diag(S) @ Vh = A`."""
+def svdvals(A: _dualgrad_core_tensor.Tensor, *, driver: _builtins.str | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The singular values of a matrix, in descending order."""
+def tensorinv(input: _dualgrad_core_tensor.Tensor, ind: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse with respect to `tensordot(..., ind)`. The first `ind` dimensions go last."""
+def tensorsolve(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, dims: _collections_abc.Sequence[_builtins.int] | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Solve `tensordot(input, X, X.ndim) = other`, after moving `dims` of `input` to the end."""
+def vander(x: _dualgrad_core_tensor.Tensor, *, N: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The powers 0 to `N - 1` of each element, in a new last dimension. `N` makes it square."""
+def vecdot(x: _dualgrad_core_tensor.Tensor, y: _dualgrad_core_tensor.Tensor, *, dim: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Inner products along a dimension, which conjugate `x`. The operands broadcast."""
 def vector_norm(x: _dualgrad_core_tensor.Tensor, ord: _builtins.float = ..., dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)` along dimensions, without overflow or underflow."""

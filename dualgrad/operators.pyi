@@ -13,6 +13,7 @@ import dualgrad.functional.losses.ctc as _dualgrad_functional_losses_ctc
 import dualgrad.functional.norms as _dualgrad_functional_norms
 import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
+import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.pointwise.foreach as _dualgrad_ops_pointwise_foreach
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
@@ -159,6 +160,10 @@ def add(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand
     """`input + alpha * other`."""
 def add_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + alpha * other`."""
+def addbmm(input: _dualgrad_core_tensor.Tensor, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (batch1 @ batch2).sum(0)`, for two batches of matrices."""
+def addbmm_(input: _dualgrad_core_tensor.Tensor, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (batch1 @ batch2).sum(0)`, for two batches of matrices."""
 def addcdiv(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + value * tensor1 / tensor2`."""
 def addcdiv_(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
@@ -167,6 +172,18 @@ def addcmul(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.
     """`input + value * tensor1 * tensor2`."""
 def addcmul_(input: _dualgrad_core_tensor.Tensor, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + value * tensor1 * tensor2`."""
+def addmm(input: _dualgrad_core_tensor.Tensor, mat1: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
+def addmm_(input: _dualgrad_core_tensor.Tensor, mat1: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
+def addmv(input: _dualgrad_core_tensor.Tensor, mat: _dualgrad_core_tensor.Tensor, vec: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
+def addmv_(input: _dualgrad_core_tensor.Tensor, mat: _dualgrad_core_tensor.Tensor, vec: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
+def addr(input: _dualgrad_core_tensor.Tensor, vec1: _dualgrad_core_tensor.Tensor, vec2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+def addr_(input: _dualgrad_core_tensor.Tensor, vec1: _dualgrad_core_tensor.Tensor, vec2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
 def adjoint(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The conjugate transpose of each matrix in the last two dimensions."""
 def affine_grid_generator(theta: _dualgrad_core_tensor.Tensor, size: _collections_abc.Sequence[_builtins.int], align_corners: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
@@ -269,6 +286,10 @@ def atleast_3d(*tensors: _dualgrad_core_tensor.Tensor | _collections_abc.Sequenc
     """Each tensor with at least three dimensions: a matrix gets a last one, and a vector two."""
 def avg_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., count_include_pad: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """The mean of each window that slides over signals."""
+def baddbmm(input: _dualgrad_core_tensor.Tensor, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (batch1 @ batch2)`, for two batches of matrices."""
+def baddbmm_(input: _dualgrad_core_tensor.Tensor, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+    """`beta * input + alpha * (batch1 @ batch2)`, for two batches of matrices."""
 def bartlett_window(window_length: _builtins.int, periodic: _builtins.bool = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A triangle that rises from 0 to 1 and falls back."""
 def batch_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, training: _builtins.bool, momentum: _builtins.float, eps: _builtins.float, cudnn_enabled: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
@@ -313,6 +334,8 @@ def blackman_window(window_length: _builtins.int, periodic: _builtins.bool = ...
     """`0.42 - 0.5 cos(t) + 0.08 cos(2t)` over one turn."""
 def block_diag(*tensors: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The matrix with the given matrices, rows or numbers along its diagonal."""
+def bmm(input: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The products of two equally long batches of matrices."""
 def broadcast_shapes(*sizes: _dualgrad_core_types.Dims) -> _dualgrad_core_shapes.Size:
     """The shape that all of the given ones broadcast to."""
 def broadcast_tensors(*tensors: _dualgrad_core_tensor.Tensor) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -335,8 +358,16 @@ def celu(input: _dualgrad_core_tensor.Tensor, alpha: _builtins.float = ..., inpl
     """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
 def celu_(input: _dualgrad_core_tensor.Tensor, alpha: _builtins.float = ..., inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
+def chain_matmul(*matrices: _dualgrad_core_tensor.Tensor, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`linalg.multi_dot` of one or more matrices, given as separate arguments."""
 def channel_shuffle(input: _dualgrad_core_tensor.Tensor, groups: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Split the channels into groups, and deal them out one from each group in turn."""
+def cholesky(input: _dualgrad_core_tensor.Tensor, upper: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The older name of `linalg.cholesky`."""
+def cholesky_inverse(input: _dualgrad_core_tensor.Tensor, upper: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of a matrix, given its Cholesky factor. Only the factor's triangle is read."""
+def cholesky_solve(input: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor.Tensor, upper: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Solve `A @ X = input`, given the Cholesky factor of `A`. Only its triangle is read."""
 def chunk(input: _dualgrad_core_tensor.Tensor, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
 def clamp(input: _dualgrad_core_tensor.Tensor, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -413,6 +444,8 @@ def count_nonzero(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types
     """The number of elements that are not zero, along dimensions or in the whole tensor."""
 def cov(input: _dualgrad_core_tensor.Tensor, *, correction: _builtins.int = ..., fweights: _dualgrad_core_tensor.Tensor | None = ..., aweights: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The covariance matrix of the rows, whose columns are observations."""
+def cross(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`linalg.cross`, by default along the first dimension of size 3."""
 def ctc_loss(log_probs: _dualgrad_core_tensor.Tensor, targets: _dualgrad_core_tensor.Tensor, input_lengths: _dualgrad_functional_losses_ctc.Lengths, target_lengths: _dualgrad_functional_losses_ctc.Lengths, blank: _builtins.int = ..., reduction: _builtins.int = ..., zero_infinity: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """The loss of unaligned sequences. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def cummax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -433,6 +466,8 @@ def deg2rad(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.T
     """Angles in radians, from degrees."""
 def deg2rad_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Angles in radians, from degrees."""
+def det(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The determinant of a square matrix."""
 def detach(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The same memory with no history: a constant to every kind of derivative."""
 def detach_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -467,6 +502,8 @@ def divide(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Oper
     """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
 def divide_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+def dot(input: _dualgrad_core_tensor.Tensor, tensor: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The sum of the products of two vectors' elements. Neither is conjugated."""
 def dropout(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """In training, zero each element with probability `p`, and divide the rest by `1 - p`."""
 def dropout_(input: _dualgrad_core_tensor.Tensor, p: _builtins.float, train: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
@@ -475,6 +512,8 @@ def dsplit(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_c
     """Equal parts, or those between given indices, along the third dimension."""
 def dstack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors along their third dimension, which `atleast_3d` gives them."""
+def einsum(*args: _typing.Any) -> _dualgrad_core_tensor.Tensor:
+    """A sum of products in Einstein's notation, such as `einsum("ij,jk->ik", a, b)`."""
 def embedding(weight: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, padding_idx: _builtins.int = ..., scale_grad_by_freq: _builtins.bool = ..., sparse: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """`nn.functional.embedding`, with the table first. A negative `padding_idx` means none."""
 def embedding_bag(weight: _dualgrad_core_tensor.Tensor, indices: _dualgrad_core_tensor.Tensor, offsets: _dualgrad_core_tensor.Tensor, scale_grad_by_freq: _builtins.bool = ..., mode: _builtins.int = ..., sparse: _builtins.bool = ..., per_sample_weights: _dualgrad_core_tensor.Tensor | None = ..., include_last_offset: _builtins.bool = ..., padding_idx: _builtins.int | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
@@ -571,6 +610,8 @@ def frac_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """What `trunc` leaves over, which has the element's sign."""
 def frexp(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_pointwise_floating.Decomposed:
     """Each element as `mantissa * 2 ** exponent`, with a mantissa from 0.5 up to 1 in size."""
+def frobenius_norm(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims, keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The length of the elements along one or two dimensions."""
 def from_dlpack(ext_tensor: _typing.Any) -> _dualgrad_core_tensor.Tensor:
     """A tensor that shares the memory of another library's array."""
 def from_file(filename: _builtins.str | _os.PathLike[_builtins.str], shared: _builtins.bool | None = ..., size: _builtins.int | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
@@ -593,6 +634,10 @@ def ge(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where `input >= other`."""
 def ge_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input >= other`."""
+def geqrf(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.PackedQR:
+    """QR as LAPACK packs it: `R`, with the vectors of the reflections below, and their scales."""
+def ger(input: _dualgrad_core_tensor.Tensor, vec2: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The matrix of the products of each element of one vector with each of another."""
 def gradient(input: _dualgrad_core_tensor.Tensor, *, spacing: _dualgrad_core_types.Operand | _collections_abc.Sequence[_dualgrad_core_types.Operand] | None = ..., dim: _dualgrad_core_types.Dims | None = ..., edge_order: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """The slope of a sampled function along each dimension, by central differences."""
 def greater(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -673,8 +718,12 @@ def index_reduce(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index:
     """Like `index_add`, combining as `scatter_reduce` does."""
 def index_select(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The slices along a dimension at a vector of indices."""
+def inner(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Sum the products over the last dimension of each. A 0-d operand only scales the other."""
 def instance_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, use_input_stats: _builtins.bool, momentum: _builtins.float, eps: _builtins.float, cudnn_enabled: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`nn.functional.instance_norm`, with the weight and the bias first."""
+def inverse(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
 def is_complex(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are complex."""
 def is_conj(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
@@ -715,6 +764,8 @@ def kaiser_window(window_length: _builtins.int, periodic: _builtins.bool = ..., 
     """`I0(beta sqrt(1 - t²)) / I0(beta)` for `t` from -1 to 1. A larger `beta` is narrower."""
 def kl_div(input: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, reduction: _builtins.int = ..., *, log_target: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """`target * (log(target) - input)`. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
+def kron(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The Kronecker product: a block `x * other` for each element `x` of `input`."""
 def kthvalue(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The `k`-th smallest element along a dimension, counting from 1, with its index."""
 def layer_norm(input: _dualgrad_core_tensor.Tensor, normalized_shape: _dualgrad_core_types.Dims, weight: _dualgrad_core_tensor.Tensor | None = ..., bias: _dualgrad_core_tensor.Tensor | None = ..., eps: _builtins.float = ..., cudnn_enable: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -773,6 +824,8 @@ def logaddexp2(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor
     """`log2(2 ** input + 2 ** other)`, without overflow."""
 def logcumsumexp(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
+def logdet(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The logarithm of the determinant. It is NaN where a real determinant is negative."""
 def logical_and(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Where both elements are nonzero."""
 def logical_and_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -805,6 +858,10 @@ def lt(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand,
     """Where `input < other`."""
 def lt_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where `input < other`."""
+def lu_solve(input: _dualgrad_core_tensor.Tensor, LU_data: _dualgrad_core_tensor.Tensor, LU_pivots: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The older form of `linalg.lu_solve`, with the right-hand side first."""
+def lu_unpack(LU_data: _dualgrad_core_tensor.Tensor, LU_pivots: _dualgrad_core_tensor.Tensor, unpack_data: _builtins.bool = ..., unpack_pivots: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.LU:
+    """The matrices of `linalg.lu`, from `linalg.lu_factor`'s results. Unwanted ones are empty."""
 def margin_ranking_loss(input1: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor.Tensor, target: _dualgrad_core_tensor.Tensor, margin: _builtins.float = ..., reduction: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """A hinge loss on the order of two scores. `reduction` is 0 (none), 1 (mean) or 2 (sum)."""
 def masked_fill(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tensor.Tensor, value: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -819,6 +876,10 @@ def masked_select(input: _dualgrad_core_tensor.Tensor, mask: _dualgrad_core_tens
     """The elements where the mask holds, as a vector."""
 def matmul(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+def matrix_exp(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The exponential of a square matrix: the sum of its powers over their factorials."""
+def matrix_power(input: _dualgrad_core_tensor.Tensor, n: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """A square matrix multiplied by itself `n` times. A negative `n` inverts it first."""
 @_typing.overload
 def max(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The largest element, the largest along `dim` with its index, or the larger of each pair."""
@@ -859,6 +920,8 @@ def min(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, keepdim: _built
     """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
 def minimum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The smaller of each pair of elements; NaN if either is NaN."""
+def mm(input: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The product of two matrices."""
 def mode(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The smallest of the most frequent elements along a dimension, with its last index."""
 def moveaxis(input: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
@@ -877,6 +940,8 @@ def multiply(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Op
     """The product of each pair of elements."""
 def multiply_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The product of each pair of elements."""
+def mv(input: _dualgrad_core_tensor.Tensor, vec: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The product of a matrix and a vector."""
 def mvlgamma(input: _dualgrad_core_tensor.Tensor, p: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
 def mvlgamma_(input: _dualgrad_core_tensor.Tensor, p: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -941,12 +1006,20 @@ def not_equal(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """Where the elements differ."""
 def not_equal_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """Where the elements differ."""
+def nuclear_norm(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The sum of the singular values of a matrix, or of those in the two dimensions `dim`."""
 def numel(input: _dualgrad_core_tensor.Tensor) -> _builtins.int:
     """The number of elements."""
 def ones(*sizes: _dualgrad_core_types.Dims, size: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ..., **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor of ones."""
 def ones_like(input: _dualgrad_core_tensor.Tensor, **options: _typing.Unpack[_dualgrad_ops_creation_factories.Options]) -> _dualgrad_core_tensor.Tensor:
     """A tensor of ones, with the shape and dtype of another."""
+def orgqr(input: _dualgrad_core_tensor.Tensor, tau: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The first columns of the product of the reflections that `geqrf` describes."""
+def ormqr(input: _dualgrad_core_tensor.Tensor, input2: _dualgrad_core_tensor.Tensor, input3: _dualgrad_core_tensor.Tensor, left: _builtins.bool = ..., transpose: _builtins.bool = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """`Q @ input3` for the square `Q` of `geqrf`'s results; or from the right, or with `Q.mH`."""
+def outer(input: _dualgrad_core_tensor.Tensor, vec2: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The matrix of the products of each element of one vector with each of another."""
 def pairwise_distance(x1: _dualgrad_core_tensor.Tensor, x2: _dualgrad_core_tensor.Tensor, p: _builtins.float = ..., eps: _builtins.float = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
 def pdist(input: _dualgrad_core_tensor.Tensor, p: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
@@ -955,6 +1028,8 @@ def permute(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Di
     """Reorder the dimensions."""
 def permute_copy(input: _dualgrad_core_tensor.Tensor, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Reorder the dimensions."""
+def pinverse(input: _dualgrad_core_tensor.Tensor, rcond: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+    """The older form of `linalg.pinv`."""
 def pixel_shuffle(input: _dualgrad_core_tensor.Tensor, upscale_factor: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Turn each `r * r` channels into one that is `r` times as high and as wide."""
 def pixel_unshuffle(input: _dualgrad_core_tensor.Tensor, downscale_factor: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -979,6 +1054,8 @@ def prod(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | N
     """The product along dimensions, or of all elements. Its derivatives are exact at zeros."""
 def put(input: _dualgrad_core_tensor.Tensor, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy with `source` written or added at the places that `take` would read."""
+def qr(input: _dualgrad_core_tensor.Tensor, some: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.QR:
+    """The older form of `linalg.qr`: reduced if `some`, else complete."""
 def quantile(input: _dualgrad_core_tensor.Tensor, q: _builtins.float | _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, interpolation: _builtins.str = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The value below which the fraction `q` of the elements lies. Several `q` make a first dim."""
 def rad2deg(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1115,6 +1192,8 @@ def slice_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., st
     """A copy of the slices `start:end:step` along a dimension."""
 def slice_scatter(input: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy with `src` in place of the slices `start:end:step` along a dimension."""
+def slogdet(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
+    """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
 def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
 def sort(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -1157,6 +1236,8 @@ def subtract_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """`input - alpha * other`."""
 def sum(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ..., *, dtype: _dualgrad_core_types.DType | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The sum along dimensions, or of all elements. Integers and booleans add up in `int64`."""
+def svd(input: _dualgrad_core_tensor.Tensor, some: _builtins.bool = ..., compute_uv: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SVDWithV:
+    """The older form of `linalg.svd`, with `V` for `Vh`. Unless `compute_uv`, `U` and `V` are 0."""
 def swapaxes(input: _dualgrad_core_tensor.Tensor, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Swap two dimensions, under NumPy's name."""
 def swapdims(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -1181,6 +1262,8 @@ def tensor(data: _typing.Any, *, dtype: _dualgrad_core_types.DType | None = ...,
     """A new tensor with a copy of the data, and no history."""
 def tensor_split(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_core_types.Dims | _dualgrad_core_tensor.Tensor | None = ..., dim: _builtins.int = ..., *, indices: _collections_abc.Sequence[_builtins.int] | None = ..., sections: _builtins.int | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """A number of nearly equal parts along a dimension, or the parts between given indices."""
+def tensordot(a: _dualgrad_core_tensor.Tensor, b: _dualgrad_core_tensor.Tensor, dims: _builtins.int | _collections_abc.Sequence[_collections_abc.Sequence[_builtins.int]] | _dualgrad_core_tensor.Tensor = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """Sum the products over the last `dims` of `a` and the first of `b`, or over two lists."""
 def threshold(input: _dualgrad_core_tensor.Tensor, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """Each element if it is above the threshold, else `value`."""
 def threshold_(input: _dualgrad_core_tensor.Tensor, threshold: _builtins.float, value: _builtins.float, inplace: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1189,6 +1272,8 @@ def tile(input: _dualgrad_core_tensor.Tensor, *counts: _dualgrad_core_types.Dims
     """Like `repeat`, but missing counts in front are 1."""
 def topk(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builtins.int = ..., largest: _builtins.bool = ..., sorted: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The `k` largest or smallest elements along a dimension, always in order, with indices."""
+def trace(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The sum of a matrix's diagonal."""
 def transpose(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
     """Swap two dimensions."""
 def transpose_copy(input: _dualgrad_core_tensor.Tensor, dim0: _builtins.int, dim1: _builtins.int, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1197,6 +1282,8 @@ def trapezoid(y: _dualgrad_core_tensor.Tensor, x: _dualgrad_core_tensor.Tensor |
     """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
 def trapz(y: _dualgrad_core_tensor.Tensor, x: _dualgrad_core_tensor.Tensor | None = ..., *, dx: _dualgrad_core_types.Scalar | None = ..., dim: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """The integral of samples at the points `x`, or `dx` apart, by the trapezoid rule."""
+def triangular_solve(input: _dualgrad_core_tensor.Tensor, A: _dualgrad_core_tensor.Tensor, upper: _builtins.bool = ..., transpose: _builtins.bool = ..., unitriangular: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.TriangularSolution:
+    """The older form of `linalg.solve_triangular`: the right-hand side first, and a copy of `A`."""
 def tril(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Each matrix with zeros above the given diagonal."""
 def tril_(input: _dualgrad_core_tensor.Tensor, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1247,6 +1334,8 @@ def var(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | No
     """The squared deviations from the mean, summed and divided by their count less `correction`."""
 def var_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
     """`var` and `mean` together."""
+def vdot(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The inner product of two vectors, which conjugates the first."""
 def view_as_complex(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Pairs along the last dimension as complex numbers."""
 def view_as_complex_copy(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:

@@ -10,6 +10,7 @@ import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.creation.legacy as _dualgrad_ops_creation_legacy
+import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
 import dualgrad.ops.reduction.histograms as _dualgrad_ops_reduction_histograms
@@ -98,6 +99,10 @@ class TensorMethods:
         """`input + alpha * other`."""
     def add_(self, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
         """`input + alpha * other`."""
+    def addbmm(self, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (batch1 @ batch2).sum(0)`, for two batches of matrices."""
+    def addbmm_(self, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (batch1 @ batch2).sum(0)`, for two batches of matrices."""
     def addcdiv(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
         """`input + value * tensor1 / tensor2`."""
     def addcdiv_(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
@@ -106,6 +111,18 @@ class TensorMethods:
         """`input + value * tensor1 * tensor2`."""
     def addcmul_(self, tensor1: _dualgrad_core_tensor.Tensor, tensor2: _dualgrad_core_tensor.Tensor, *, value: _dualgrad_core_types.Operand = ...) -> _dualgrad_core_tensor.Tensor:
         """`input + value * tensor1 * tensor2`."""
+    def addmm(self, mat1: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
+    def addmm_(self, mat1: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (mat1 @ mat2)`, for two matrices."""
+    def addmv(self, mat: _dualgrad_core_tensor.Tensor, vec: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
+    def addmv_(self, mat: _dualgrad_core_tensor.Tensor, vec: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (mat @ vec)`, for a matrix and a vector."""
+    def addr(self, vec1: _dualgrad_core_tensor.Tensor, vec2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * outer(vec1, vec2)`."""
+    def addr_(self, vec1: _dualgrad_core_tensor.Tensor, vec2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * outer(vec1, vec2)`."""
     def adjoint(self) -> _dualgrad_core_tensor.Tensor:
         """The conjugate transpose of each matrix in the last two dimensions."""
     def all(self, dim: _dualgrad_core_types.Dims | None = ..., keepdim: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -186,6 +203,10 @@ class TensorMethods:
         """The inverse hyperbolic tangent of each element."""
     def backward(self, gradient: _dualgrad_core_tensor.Tensor | None = ..., retain_graph: _builtins.bool | None = ..., create_graph: _builtins.bool = ..., inputs: _dualgrad_core_tensor.Tensor | _collections_abc.Sequence[_dualgrad_core_tensor.Tensor] | None = ...) -> None:
         """Add this tensor's gradient to the `grad` of every leaf, or of `inputs` alone."""
+    def baddbmm(self, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (batch1 @ batch2)`, for two batches of matrices."""
+    def baddbmm_(self, batch1: _dualgrad_core_tensor.Tensor, batch2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * (batch1 @ batch2)`, for two batches of matrices."""
     def bernoulli(self, p: _dualgrad_core_tensor.Tensor | _builtins.float | None = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
     def bernoulli_(self, p: _dualgrad_core_tensor.Tensor | _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -216,6 +237,8 @@ class TensorMethods:
         """The bits that are set in just one."""
     def bitwise_xor_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The bits that are set in just one."""
+    def bmm(self, mat2: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The products of two equally long batches of matrices."""
     def bool(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `bool`."""
     def broadcast_to(self, size: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
@@ -238,6 +261,12 @@ class TensorMethods:
         """Raises: NumPy has no complex numbers in half precision."""
     def char(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int8`."""
+    def cholesky(self, upper: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """The older name of `linalg.cholesky`."""
+    def cholesky_inverse(self, upper: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """The inverse of a matrix, given its Cholesky factor. Only the factor's triangle is read."""
+    def cholesky_solve(self, input2: _dualgrad_core_tensor.Tensor, upper: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """Solve `A @ X = input`, given the Cholesky factor of `A`. Only its triangle is read."""
     def chunk(self, chunks: _builtins.int, dim: _builtins.int = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
     def clamp(self, min: _dualgrad_core_types.Operand | None = ..., max: _dualgrad_core_types.Operand | None = ...) -> _dualgrad_core_tensor.Tensor:
@@ -288,6 +317,8 @@ class TensorMethods:
         """The covariance matrix of the rows, whose columns are observations."""
     def cpu(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The tensor on the CPU."""
+    def cross(self, other: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`linalg.cross`, by default along the first dimension of size 3."""
     def cuda(self, device: _dualgrad_core_types.Device | _builtins.int | None = ..., non_blocking: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """The tensor on a CUDA device, which raises where there is none."""
     def cummax(self, dim: _builtins.int) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -311,6 +342,8 @@ class TensorMethods:
         """Angles in radians, from degrees."""
     def deg2rad_(self) -> _dualgrad_core_tensor.Tensor:
         """Angles in radians, from degrees."""
+    def det(self) -> _dualgrad_core_tensor.Tensor:
+        """The determinant of a square matrix."""
     def detach(self) -> _dualgrad_core_tensor.Tensor:
         """The same memory with no history: a constant to every kind of derivative."""
     def detach_(self) -> _dualgrad_core_tensor.Tensor:
@@ -341,6 +374,8 @@ class TensorMethods:
         """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
     def divide_(self, other: _dualgrad_core_types.Operand, *, rounding_mode: _builtins.str | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The quotient, as it is or rounded: down with "floor", and towards zero with "trunc"."""
+    def dot(self, tensor: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The sum of the products of two vectors' elements. Neither is conjugated."""
     def double(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `float64`."""
     def dsplit(self, indices_or_sections: _dualgrad_core_types.Dims) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
@@ -437,6 +472,10 @@ class TensorMethods:
         """Where `input >= other`."""
     def geometric_(self, p: _builtins.float, *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Fill with the number of trials up to the first success, at most the dtype's largest."""
+    def geqrf(self) -> _dualgrad_ops_linalg_results.PackedQR:
+        """QR as LAPACK packs it: `R`, with the vectors of the reflections below, and their scales."""
+    def ger(self, vec2: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The matrix of the products of each element of one vector with each of another."""
     @_builtins.property
     def grad(self) -> _dualgrad_core_tensor.Tensor | None:
         """The sum of the gradients that `backward` has computed for this tensor."""
@@ -514,8 +553,12 @@ class TensorMethods:
         """Like `index_add`, combining as `scatter_reduce` does."""
     def index_select(self, dim: _builtins.int, index: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The slices along a dimension at a vector of indices."""
+    def inner(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """Sum the products over the last dimension of each. A 0-d operand only scales the other."""
     def int(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int32`."""
+    def inverse(self) -> _dualgrad_core_tensor.Tensor:
+        """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
     def is_complex(self) -> _builtins.bool:
         """Whether the elements are complex."""
     def is_conj(self) -> _builtins.bool:
@@ -564,6 +607,8 @@ class TensorMethods:
     @_builtins.property
     def itemsize(self) -> _builtins.int:
         """The number of bytes in one element."""
+    def kron(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The Kronecker product: a block `x * other` for each element `x` of `input`."""
     def kthvalue(self, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The `k`-th smallest element along a dimension, counting from 1, with its index."""
     def lcm(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -620,6 +665,8 @@ class TensorMethods:
         """`log2(2 ** input + 2 ** other)`, without overflow."""
     def logcumsumexp(self, dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
+    def logdet(self) -> _dualgrad_core_tensor.Tensor:
+        """The logarithm of the determinant. It is NaN where a real determinant is negative."""
     def logical_and(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """Where both elements are nonzero."""
     def logical_and_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -648,6 +695,8 @@ class TensorMethods:
         """Where `input < other`."""
     def lt_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """Where `input < other`."""
+    def lu_solve(self, LU_data: _dualgrad_core_tensor.Tensor, LU_pivots: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The older form of `linalg.lu_solve`, with the right-hand side first."""
     @_builtins.property
     def mH(self) -> _dualgrad_core_tensor.Tensor:
         """The conjugate transpose of each matrix in the last two dimensions."""
@@ -666,6 +715,10 @@ class TensorMethods:
         """The elements where the mask holds, as a vector."""
     def matmul(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
+    def matrix_exp(self) -> _dualgrad_core_tensor.Tensor:
+        """The exponential of a square matrix: the sum of its powers over their factorials."""
+    def matrix_power(self, n: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """A square matrix multiplied by itself `n` times. A negative `n` inverts it first."""
     @_typing.overload
     def max(self) -> _dualgrad_core_tensor.Tensor:
         """The largest element, the largest along `dim` with its index, or the larger of each pair."""
@@ -696,6 +749,8 @@ class TensorMethods:
         """The smallest element, the smallest along `dim` with its index, or the smaller of each pair."""
     def minimum(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The smaller of each pair of elements; NaN if either is NaN."""
+    def mm(self, mat2: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The product of two matrices."""
     def mode(self, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The smallest of the most frequent elements along a dimension, with its last index."""
     def moveaxis(self, source: _dualgrad_core_types.Dims, destination: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
@@ -714,6 +769,8 @@ class TensorMethods:
         """The product of each pair of elements."""
     def multiply_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The product of each pair of elements."""
+    def mv(self, vec: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The product of a matrix and a vector."""
     def mvlgamma(self, p: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """The logarithm of the multivariate gamma function of dimension `p`."""
     def mvlgamma_(self, p: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -789,11 +846,19 @@ class TensorMethods:
         """Where the elements differ."""
     def numel(self) -> _builtins.int:
         """The number of elements."""
+    def orgqr(self, tau: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The first columns of the product of the reflections that `geqrf` describes."""
+    def ormqr(self, input2: _dualgrad_core_tensor.Tensor, input3: _dualgrad_core_tensor.Tensor, left: _builtins.bool = ..., transpose: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
+        """`Q @ input3` for the square `Q` of `geqrf`'s results; or from the right, or with `Q.mH`."""
+    def outer(self, vec2: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The matrix of the products of each element of one vector with each of another."""
     @_builtins.property
     def output_nr(self) -> _builtins.int:
         """Which of its operator's results this tensor is."""
     def permute(self, *order: _dualgrad_core_types.Dims, dims: _dualgrad_core_types.Dims | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Reorder the dimensions."""
+    def pinverse(self, rcond: _builtins.float = ...) -> _dualgrad_core_tensor.Tensor:
+        """The older form of `linalg.pinv`."""
     def polygamma(self, n: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """The nth derivative of `digamma`."""
     def polygamma_(self, n: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -812,6 +877,8 @@ class TensorMethods:
         """A copy with `source` written or added at the places that `take` would read."""
     def put_(self, index: _dualgrad_core_tensor.Tensor, source: _dualgrad_core_tensor.Tensor, accumulate: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy with `source` written or added at the places that `take` would read."""
+    def qr(self, some: _builtins.bool = ...) -> _dualgrad_ops_linalg_results.QR:
+        """The older form of `linalg.qr`: reduced if `some`, else complete."""
     def quantile(self, q: _builtins.float | _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., keepdim: _builtins.bool = ..., *, interpolation: _builtins.str = ...) -> _dualgrad_core_tensor.Tensor:
         """The value below which the fraction `q` of the elements lies. Several `q` make a first dim."""
     def rad2deg(self) -> _dualgrad_core_tensor.Tensor:
@@ -939,6 +1006,8 @@ class TensorMethods:
         """The hyperbolic sine of each element."""
     def slice_scatter(self, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy with `src` in place of the slices `start:end:step` along a dimension."""
+    def slogdet(self) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
+        """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
     def softmax(self, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Exponentials, scaled to sum to 1 along a dimension."""
     def sort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ...) -> _dualgrad_ops_reduction_extrema.Selected:
@@ -975,6 +1044,8 @@ class TensorMethods:
         """The sum along dimensions, or of all elements. Integers and booleans add up in `int64`."""
     def sum_to_size(self, *size: _dualgrad_core_types.Dims) -> _dualgrad_core_tensor.Tensor:
         """Undo a broadcast: sum over the dimensions along which `size` would be repeated."""
+    def svd(self, some: _builtins.bool = ..., compute_uv: _builtins.bool = ...) -> _dualgrad_ops_linalg_results.SVDWithV:
+        """The older form of `linalg.svd`, with `V` for `Vh`. Unless `compute_uv`, `U` and `V` are 0."""
     def swapaxes(self, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions, under NumPy's name."""
     def swapaxes_(self, axis0: _builtins.int, axis1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
@@ -1009,10 +1080,14 @@ class TensorMethods:
         """Convert to a dtype, a device, or those of another tensor. Copies only when it has to."""
     def topk(self, k: _builtins.int, dim: _builtins.int = ..., largest: _builtins.bool = ..., sorted: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The `k` largest or smallest elements along a dimension, always in order, with indices."""
+    def trace(self) -> _dualgrad_core_tensor.Tensor:
+        """The sum of a matrix's diagonal."""
     def transpose(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions."""
     def transpose_(self, dim0: _builtins.int, dim1: _builtins.int) -> _dualgrad_core_tensor.Tensor:
         """Swap two dimensions."""
+    def triangular_solve(self, A: _dualgrad_core_tensor.Tensor, upper: _builtins.bool = ..., transpose: _builtins.bool = ..., unitriangular: _builtins.bool = ...) -> _dualgrad_ops_linalg_results.TriangularSolution:
+        """The older form of `linalg.solve_triangular`: the right-hand side first, and a copy of `A`."""
     def tril(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """Each matrix with zeros above the given diagonal."""
     def tril_(self, diagonal: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -1061,6 +1136,8 @@ class TensorMethods:
         """Insert a dimension of size 1."""
     def var(self, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The squared deviations from the mean, summed and divided by their count less `correction`."""
+    def vdot(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """The inner product of two vectors, which conjugates the first."""
     def view(self, *sizes: _dualgrad_core_types.Dims | _dualgrad_core_types.DType, size: _dualgrad_core_types.Dims | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """The same memory in another shape, or with its bytes read as another dtype."""
     def view_as(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:

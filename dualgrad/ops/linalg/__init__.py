@@ -1,3 +1,15 @@
 """Matrix products and factorisations."""
 
-from dualgrad.ops.linalg import products
+from dualgrad.ops.linalg import (
+    contraction,
+    determinants,
+    least_squares,
+    lu,
+    norms,
+    orthogonal,
+    powers,
+    products,
+    spectral,
+    systems,
+    triangular,
+)

@@ -1,0 +1,150 @@
+"""Formulas for linear systems, triangular factorisations and functions of a matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.ops.creation.factories import iota, zeros_like
+from dualgrad.ops.linalg.lu import swap_rows, unit_lower, upper_rows
+from dualgrad.ops.linalg.matrices import identity_like, mirror_lower
+from dualgrad.ops.linalg.orthogonal import reflections
+from dualgrad.ops.linalg.products import _matmul, matmul_transposed
+from dualgrad.ops.linalg.systems import _solve, invert
+from dualgrad.ops.linalg.triangular import _solve_triangular
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.shape.joining import cat
+
+
+def solve_backward(
+    grad: Tensor, input: Tensor, result: Tensor, needs: Sequence[Any]
+) -> tuple[Tensor | None, Tensor]:
+    """From `A dX = dB - dA X`."""
+    solved = _solve(input.mH, grad, "")
+    return None if needs[0] is None else matmul_transposed(-solved, result.conj()), solved
+
+
+def solve_triangular_backward(
+    grad: Tensor, input: Tensor, result: Tensor, upper: bool, unit: bool, needs: Sequence[Any]
+) -> tuple[Tensor | None, Tensor]:
+    """As for `solve`, within the triangle that is read."""
+    solved = _solve_triangular(input.mH, grad, not upper, unit)
+    if needs[0] is None:
+        return None, solved
+    whole = matmul_transposed(-solved, result.conj())
+    return whole.triu(int(unit)) if upper else whole.tril(-int(unit)), solved
+
+
+def pinv_backward(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    """The derivative of an inverse, and the turning of the range and of the null space."""
+    if input.shape[-2] < input.shape[-1]:  # Then no product is larger than the matrix.
+        return pinv_backward(grad.mH, input.mH, result.mH).mH
+    inner = grad @ result.mH
+    outside = grad.mH @ (result @ result.mH)
+    across = result @ grad.mH
+    null = across - across @ (result @ input)
+    return outside + result.mH @ (null - inner - input.mH @ outside)
+
+
+def _over_adjoint(input: Tensor, triangle: Tensor) -> Tensor:
+    """`input @ inv(triangle).mH`, for an upper triangle."""
+    return _solve_triangular(triangle, input.mH, True, False).mH
+
+
+def cholesky_backward(grad: Tensor, result: Tensor) -> Tensor:
+    """`inv(L) dL` is the lower half of the Hermitian `inv(L) dA inv(L).mH`."""
+    upper = result.mH
+    halfway = _solve_triangular(upper, mirror_lower(_matmul(upper, grad)), True, False)
+    whole = _solve_triangular(upper, halfway.mH, True, False)
+    return (whole + whole.mH) * 0.25
+
+
+def _elimination_backward(grad: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
+    """The gradient of `lower @ upper`, from that of the two packed into one matrix.
+
+    With `E` the part of `inv(L) dA inv(U)` below the diagonal, `dL = L E` and
+    `dU = inv(L) dA - E U`. Rows beyond the square follow from `dL U = dA - L dU`.
+    """
+    size, rows = upper.shape[-2], lower.shape[-2]
+    top, square, of_upper = lower[..., :size, :], upper[..., :size], upper_rows(grad)
+    if rows > size:
+        beyond = _over_adjoint(grad[..., size:, :], square)
+        of_upper = of_upper - (lower[..., size:, :].mH @ beyond).triu()
+    below = (top.mH @ grad[..., :size, :size].tril(-1) - of_upper @ upper.mH).tril(-1)
+    # The last pivot divides nothing here, so it may be zero.
+    last = iota(size).unsqueeze(-1) == size - 1
+    total = _over_adjoint(below, where(last, 1, square))
+    if upper.shape[-1] > size:
+        total = cat([total, zeros_like(upper[..., size:])], -1)
+    leading = _solve_triangular(top.mH, total + of_upper, True, True)
+    return cat([leading, beyond], -2) if rows > size else leading
+
+
+def lu_factor_backward(grad: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
+    """The factors are those of the matrix with its rows swapped."""
+    swapped = _elimination_backward(grad, unit_lower(factors), upper_rows(factors))
+    return swap_rows(swapped, pivots, True)
+
+
+def qr_backward(of_q: Tensor | None, of_r: Tensor | None, q: Tensor, r: Tensor) -> Tensor:
+    """`Q.mH dA inv(R)` splits into the skew `Q.mH dQ` and the upper `dR inv(R)`."""
+    of_q, of_r = zeros_like(q) if of_q is None else of_q, zeros_like(r) if of_r is None else of_r
+    size = r.shape[-2]
+    if r.shape[-1] > size:  # The further columns of R are Q.mH times those of A.
+        of_rest = of_r[..., size:]
+        of_q = of_q + q @ (r[..., size:] @ of_rest.mH)
+        return cat([qr_backward(of_q, of_r[..., :size], q, r[..., :size]), q @ of_rest], -1)
+    return _over_adjoint(of_q + q @ mirror_lower(r @ of_r.mH - of_q.mH @ q), r)
+
+
+def geqrf_backward(
+    of_packed: Tensor | None, of_tau: Tensor | None, packed: Tensor, tau: Tensor
+) -> Tensor:
+    """`I - Q` has LU factors: the vectors, and a triangle with the scales on its diagonal."""
+    of_packed = zeros_like(packed) if of_packed is None else of_packed
+    size, (vectors, triangle) = tau.shape[-1], reflections(packed, tau)
+    upper = triangle @ vectors[..., :size, :].mH
+    of_factors = of_packed[..., :size].tril(-1)
+    if of_tau is not None:
+        of_factors = of_factors + identity_like(vectors) * of_tau.unsqueeze(-2)
+    q = identity_like(vectors) - vectors @ upper
+    of_q = -_elimination_backward(of_factors, vectors, upper)
+    return qr_backward(of_q, upper_rows(of_packed), q, upper_rows(packed))
+
+
+def complement_backward(grad: Tensor, input: Tensor, result: Tensor, signs: Tensor) -> Tensor:
+    """The reflections multiply to `I - W inv(S).mH W.mH`, where `S` is the top of `W = I - Q`."""
+    size, flips = input.shape[-1], signs.unsqueeze(-2)
+    moved = identity_like(input) - input * flips
+    square = moved[..., :size, :]
+    weights = _solve(square, result[..., :size, :], "")
+    pulled = _solve(square, moved.mH @ grad, "").mH
+    return (cat([weights @ pulled, pulled], -2) - grad @ weights.mH) * flips
+
+
+def slogdet_backward(
+    of_sign: Tensor | None, of_logarithm: Tensor | None, input: Tensor, sign: Tensor
+) -> Tensor:
+    """The complex logarithm moves by the trace of `inv(A) dA`. A real sign does not move."""
+    total = zeros_like(sign) if of_logarithm is None else of_logarithm
+    if of_sign is not None and input.is_complex():
+        total = total + 1j * (of_sign * sign.conj()).imag
+    return total[..., None, None] * invert(input).mH
+
+
+def gradient_field_backward(
+    field: Callable[[Sequence[Tensor]], Tensor],
+    grad: Tensor,
+    matrices: Sequence[Tensor],
+    needs: Sequence[Any],
+) -> list[Tensor | None]:
+    """For a derivative, along directions, of the transposed gradient of a holomorphic function.
+
+    The adjugate is that gradient for the determinant, and the exponential for its own trace. As
+    derivatives commute, `grad` is one more direction, which takes the place of the one in question.
+    """
+    return [
+        None if need is None else field([*matrices[: i or 1], *matrices[i + 1 :], grad.mH]).mH
+        for i, need in enumerate(needs)
+    ]

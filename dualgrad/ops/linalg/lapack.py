@@ -1,0 +1,91 @@
+"""Calling LAPACK and BLAS on stacks of matrices, for the kernels of this package.
+
+A kernel's parameter `caller` names the operator to blame for a singular or indefinite matrix. If it
+is empty the kernel does not raise, and leaves the infinities and NaNs that arithmetic gives.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.types import Array, Shape
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular or indefinite, or its decomposition cannot be computed."""
+
+
+@cache
+def routine(name: str, dtype: np.dtype[Any]) -> Any:
+    """A bare routine. SciPy's own wrappers cost more than the work on a small matrix."""
+    from scipy.linalg import blas, lapack
+
+    prefix = {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char]
+    return getattr(lapack, prefix + name, None) or getattr(blas, prefix + name)
+
+
+def count(matrices: Array) -> int:
+    """The number of matrices in a stack."""
+    return math.prod(matrices.shape[:-2])
+
+
+def each_matrix(
+    function: Callable[..., tuple[Array, ...]],
+    stacks: Sequence[Array],
+    *results: tuple[Shape, Any],
+) -> tuple[Array, ...]:
+    """Map a function over broadcast stacks. `results` has each result's shape and dtype."""
+    filled = all(stack.size for stack in stacks)  # LAPACK refuses empty matrices.
+    if filled and all(stack.ndim == 2 for stack in stacks):
+        return function(*stacks)
+    batch = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
+    stacks = [np.broadcast_to(stack, batch + stack.shape[-2:]) for stack in stacks]
+    outputs = tuple([np.zeros(batch + shape, dtype) for shape, dtype in results])
+    for index in np.ndindex(batch) if filled else ():
+        try:
+            values = function(*[stack[index] for stack in stacks])
+        except LinAlgError as error:
+            raise LinAlgError(f"{error} (at index {list(index)} of the batch)") from None
+        for output, value in zip(outputs, values, strict=True):
+            output[index] = value
+    return outputs
+
+
+def solve_each(solve: Callable[[Array, Array], Array], matrices: Array, sides: Array) -> Array:
+    """Map a solver over stacks. One matrix solves for all of its right-hand sides at once."""
+    if count(matrices) != 1 or not sides.size:
+        result = (sides.shape[-2:], sides.dtype)
+        return each_matrix(lambda a, b: (solve(a, b),), (matrices, sides), result)[0]
+    if matrices.ndim == sides.ndim == 2:
+        return solve(matrices, sides)
+    rows, size = sides.mT, sides.shape[-2]
+    solved = solve(matrices.reshape(size, size), rows.reshape(-1, size).T)
+    return solved.T.reshape((1,) * (matrices.ndim - sides.ndim) + rows.shape).mT
+
+
+def pivoted_lu(matrix: Array, caller: str) -> tuple[Array, Array]:
+    """The packed LU factors of one matrix, and its row swaps counted from 0."""
+    factors, pivots, info = routine("getrf", matrix.dtype)(matrix)
+    if info and caller:
+        raise LinAlgError(
+            f"{caller}: the matrix is singular, since pivot {info} is zero; "
+            "linalg.lstsq and linalg.pinv take singular matrices"
+        )
+    return factors, pivots
+
+
+def decompose(
+    caller: str, function: Callable[..., Any], matrices: Array, *args: Any, **kwargs: Any
+) -> Any:
+    """Run an iterative decomposition, which might hang or lie if an element were not finite."""
+    if not np.isfinite(matrices).all():
+        raise LinAlgError(f"{caller}: the matrix holds an infinity or a NaN; it must be finite")
+    try:
+        return function(matrices, *args, **kwargs)
+    except np.linalg.LinAlgError:
+        raise LinAlgError(f"{caller}: the iteration did not converge; rescale the matrix") from None

@@ -1,0 +1,217 @@
+"""Gaussian elimination: the LU factorisation, and its symmetric form LDL."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from dualgrad.core import dtypes, shapes
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
+from dualgrad.ops.creation.factories import iota
+from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.linalg.lapack import LinAlgError, each_matrix, pivoted_lu, routine
+from dualgrad.ops.linalg.matrices import (
+    check_matrices,
+    check_square,
+    check_system,
+    diagonals,
+    first_failure,
+    identity_like,
+)
+from dualgrad.ops.linalg.results import LU, PackedLDL, PackedLDLWithInfo, PackedLU, PackedLUWithInfo
+from dualgrad.ops.linalg.triangular import _solve_triangular
+from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+
+
+@primitive(BROADCASTING)
+def _lu_factor(input: Array, caller: str) -> tuple[Array, Array]:
+    """`L` below the diagonal and `U` from it on, and the row swaps counted from 1."""
+    shape = input.shape[-2:]
+    results = (shape, input.dtype), ((min(shape),), np.int32)
+    factors, pivots = each_matrix(lambda matrix: pivoted_lu(matrix, caller), (input,), *results)
+    return factors, pivots + 1
+
+
+@primitive(BROADCASTING, differentiable=False)
+def row_order(pivots: Array, size: int, undo: bool) -> Array:
+    """Where each of `size` rows comes from after a sequence of swaps, or after undoing them."""
+    if pivots.size and not 1 <= pivots.min() <= pivots.max() <= size:
+        raise RuntimeError(
+            f"LU pivots must be from 1 to {size}, got {pivots.min()} to {pivots.max()}; "
+            "pass those that linalg.lu_factor gave"
+        )
+    *batch, steps = pivots.shape
+    order = np.empty((math.prod(batch), size), np.int64)
+    order[:] = np.arange(size)
+    if len(order) > size:  # One step for the whole batch at a time.
+        rows = np.arange(len(order))
+        for i, j in enumerate(pivots.reshape(len(order), steps).T - 1):
+            order[rows, i], order[rows, j] = order[rows, j], order[rows, i]
+    elif steps:
+        for row, swaps in zip(order, pivots.reshape(len(order), steps) - 1, strict=True):
+            row[:] = routine("laswp", np.dtype(float))(row[:, None], swaps)[:, 0]
+    return (order.argsort() if undo else order).reshape(*batch, size)
+
+
+def swap_rows(input: Tensor, pivots: Tensor, undo: bool) -> Tensor:
+    """Apply the row swaps of a factorisation to matrices, or undo them. The batches broadcast."""
+    order = row_order(pivots, input.shape[-2], undo).unsqueeze(-1)
+    shape = shapes.broadcast("lu_solve", input.shape, order.shape)
+    return take_along(input.expand(shape), order.expand(shape), len(shape) - 2)
+
+
+def unit_lower(factors: Tensor) -> Tensor:
+    """The part below the diagonal, with ones on it, and no more columns than rows."""
+    tall = factors[..., : factors.shape[-2]]
+    return tall.tril(-1) + identity_like(tall)
+
+
+def upper_rows(factors: Tensor) -> Tensor:
+    """The part from the diagonal on, with no more rows than columns."""
+    return factors[..., : factors.shape[-1], :].triu()
+
+
+def _factorise(name: str, input: Tensor, pivot: bool, check: bool) -> PackedLU:
+    check_matrices(name, input)
+    if not pivot:
+        raise RuntimeError(f"{name}: elimination without pivoting is not offered; pass pivot=True")
+    return PackedLU(*_lu_factor(input, name if check else ""))
+
+
+def _check_pivots(name: str, factors: Tensor, pivots: Tensor) -> None:
+    shape = check_matrices(name, factors)
+    expected = (*shape[:-2], min(shape[-2:]))
+    if pivots.shape != expected or pivots.dtype not in (dtypes.int32, dtypes.int64):
+        raise RuntimeError(
+            f"{name}: factors of shape {shape} need int32 pivots of shape {expected}, got "
+            f"{pivots.dtype} of shape {pivots._data.shape}; pass those that came with the factors"
+        )
+
+
+@operator(OUT, names="linalg.lu_factor")
+def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
+    """Both factors of `linalg.lu` in one matrix, and the row swaps, for `linalg.lu_solve`."""
+    return _factorise("linalg.lu_factor", A, pivot, True)
+
+
+@operator(OUT, names="linalg.lu_factor_ex")
+def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> PackedLUWithInfo:
+    """`linalg.lu_factor`, and the place of the first zero pivot, counted from 1, or 0."""
+    factors, pivots = _factorise("linalg.lu_factor_ex", A, pivot, check_errors)
+    return PackedLUWithInfo(factors, pivots, first_failure(diagonals(factors) == 0))
+
+
+@operator(OUT)
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
+) -> LU:
+    """The matrices of `linalg.lu`, from `linalg.lu_factor`'s results. Unwanted ones are empty."""
+    size = check_matrices("lu_unpack", LU_data)[-2]
+    if unpack_pivots:
+        _check_pivots("lu_unpack", LU_data, LU_pivots)
+        places = row_order(LU_pivots, size, True).unsqueeze(-1)
+        permutation = (places == iota(size)).to(LU_data.dtype)
+    else:
+        permutation = LU_data.new_zeros(0)
+    if unpack_data:
+        return LU(permutation, unit_lower(LU_data), upper_rows(LU_data))
+    return LU(permutation, LU_data.new_zeros(0), LU_data.new_zeros(0))
+
+
+@operator(OUT, names="linalg.lu")
+def lu(A: Tensor, *, pivot: bool = True) -> LU:
+    """A permutation `P`, a unit lower triangular `L` and an upper `U` with `P @ L @ U = A`."""
+    return lu_unpack(*_factorise("linalg.lu", A, pivot, False))
+
+
+@operator(OUT, names="linalg.lu_solve")
+def linalg_lu_solve(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    """`linalg.solve` from the results of `linalg.lu_factor`; with `A.mH` for `A` if `adjoint`."""
+    check_system("lu_solve", LU, B, left)
+    _check_pivots("lu_solve", LU, pivots)
+    if not left:
+        return linalg_lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
+    factors, sides = (LU.mH, B) if adjoint else (LU, swap_rows(B, pivots, False))
+    halfway = _solve_triangular(factors, sides, False, not adjoint)
+    solution = _solve_triangular(factors, halfway, True, bool(adjoint))
+    return swap_rows(solution, pivots, True) if adjoint else solution
+
+
+@operator(METHOD | OUT)
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+    """The older form of `linalg.lu_solve`, with the right-hand side first."""
+    return linalg_lu_solve(LU_data, LU_pivots, input)
+
+
+def _symmetry(input: Array, hermitian: bool) -> str:
+    """How LAPACK's names start."""
+    return "he" if hermitian and input.dtype.kind == "c" else "sy"
+
+
+@primitive(BROADCASTING)
+def _ldl_factor(input: Array, hermitian: bool, caller: str) -> tuple[Array, Array, Array]:
+    """LAPACK's Bunch-Kaufman factors of the lower triangle, with its pivots and `info`."""
+    size, trf = input.shape[-1], routine(_symmetry(input, hermitian) + "trf", input.dtype)
+
+    def factorise(matrix: Array) -> tuple[Array, Array, Array]:
+        factors, pivots, info = trf(matrix, lower=True, lwork=64 * size)  # Room for whole blocks.
+        if info and caller:
+            raise LinAlgError(f"{caller}: the matrix is singular, since pivot {info} is zero")
+        return factors, pivots, np.int32(info)
+
+    results = ((size, size), input.dtype), ((size,), np.int32), ((), np.int32)
+    factors, pivots, info = each_matrix(factorise, (input,), *results)
+    return np.tril(factors), pivots, info
+
+
+@primitive(BROADCASTING)
+def _ldl_solve(factors: Array, pivots: Array, other: Array, hermitian: bool) -> Array:
+    """`pivots` has a column for each matrix."""
+    size, trs = factors.shape[-1], routine(_symmetry(factors, hermitian) + "trs", factors.dtype)
+
+    def solve(matrix: Array, column: Array, sides: Array) -> tuple[Array]:
+        # LAPACK would follow a wrong pivot out of the matrix. Negative ones mark blocks of two.
+        swaps = column[:, 0]
+        blocks = [len([*run]) for pivot, run in itertools.groupby(swaps.tolist()) if pivot < 0]
+        if swaps.min() < -size or swaps.max() > size or 0 in swaps or any(n % 2 for n in blocks):
+            raise RuntimeError(
+                f"linalg.ldl_solve: {swaps} are not the pivots of a matrix of order {size}; "
+                "pass those that linalg.ldl_factor gave"
+            )
+        return (trs(matrix, swaps, sides, lower=True)[0],)
+
+    return each_matrix(solve, (factors, pivots, other), (other.shape[-2:], other.dtype))[0]
+
+
+@operator(OUT, names="linalg.ldl_factor")
+def ldl_factor(input: Tensor, *, hermitian: bool = False) -> PackedLDL:
+    """The packed LDL factors of a symmetric or `hermitian` matrix, which need not be definite.
+
+    Only the lower triangle is read. There is no derivative.
+    """
+    check_square("linalg.ldl_factor", input)
+    return PackedLDL(*_ldl_factor(input, bool(hermitian), "linalg.ldl_factor")[:2])
+
+
+@operator(OUT, names="linalg.ldl_factor_ex")
+def ldl_factor_ex(
+    input: Tensor, *, hermitian: bool = False, check_errors: bool = False
+) -> PackedLDLWithInfo:
+    """`linalg.ldl_factor`, and the place of the first zero pivot, counted from 1, or 0."""
+    check_square("linalg.ldl_factor_ex", input)
+    caller = "linalg.ldl_factor_ex" if check_errors else ""
+    return PackedLDLWithInfo(*_ldl_factor(input, bool(hermitian), caller))
+
+
+@operator(OUT, names="linalg.ldl_solve")
+def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
+    """Solve `A @ X = B` from the results of `linalg.ldl_factor`. Only `B` has a derivative."""
+    check_system("linalg.ldl_solve", LD, B)
+    _check_pivots("linalg.ldl_solve", LD, pivots)
+    return _ldl_solve(LD, pivots.unsqueeze(-1), B, bool(hermitian))

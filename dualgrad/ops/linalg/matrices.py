@@ -1,0 +1,78 @@
+"""Checks and small pieces that the operators on stacks of matrices share."""
+
+from __future__ import annotations
+
+from dualgrad.core import dtypes, shapes
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Shape
+from dualgrad.ops import promotion
+from dualgrad.ops.creation.factories import eye, iota, zeros
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.shape.joining import cat
+
+
+def check_matrices(name: str, input: Tensor, *, inexact: bool = True) -> Shape:
+    """The shape of a stack of matrices. If `inexact`, LAPACK must have their dtype."""
+    shape: Shape = input._data.shape
+    if len(shape) < 2:
+        raise RuntimeError(f"{name}: expected a matrix or a stack of them, got shape {shape}")
+    if inexact and input._data.dtype.char not in "fdFD":
+        raise RuntimeError(
+            f"{name}: expected real or complex numbers of single or double precision, got "
+            f"{input.dtype}; convert with .float() or .double()"
+        )
+    return shape
+
+
+def check_square(name: str, input: Tensor, *, inexact: bool = True) -> int:
+    """The order of a stack of square matrices."""
+    shape = check_matrices(name, input, inexact=inexact)
+    if shape[-1] != shape[-2]:
+        raise RuntimeError(f"{name}: expected square matrices, got shape {shape}")
+    return shape[-1]
+
+
+def check_system(name: str, matrices: Tensor, sides: Tensor, left: bool = True) -> None:
+    """Refuse what does not make a system `A @ X = B` or, unless `left`, `X @ A = B`."""
+    size, shape = check_square(name, matrices), check_matrices(name, sides)
+    promotion.same_dtype(name, matrices, sides)
+    if shape[-2 if left else -1] != size:
+        raise RuntimeError(
+            f"{name}: a matrix of shape {matrices._data.shape} needs a right-hand side with "
+            f"{size} {'rows' if left else 'columns'}, got shape {shape}"
+        )
+    if len(shape) > 2:
+        shapes.broadcast(name, matrices._data.shape[:-2], shape[:-2])
+
+
+def holds_vectors(matrices: Tensor, sides: Tensor) -> bool:
+    """Whether the right-hand side of a system is a vector, or one for each matrix."""
+    return sides._data.ndim == 1 or sides._data.shape == matrices._data.shape[:-1]
+
+
+def identity_like(input: Tensor) -> Tensor:
+    """One matrix of the size and dtype of those in a stack, with ones on its diagonal."""
+    return eye(*input._data.shape[-2:], dtype=input.dtype)
+
+
+def diagonals(input: Tensor) -> Tensor:
+    """The diagonal of each matrix."""
+    return input.diagonal(0, -2, -1)
+
+
+def hermitian_part(input: Tensor) -> Tensor:
+    """The nearest Hermitian matrices."""
+    return (input + input.mH) * 0.5
+
+
+def mirror_lower(input: Tensor) -> Tensor:
+    """The Hermitian matrices that have the lower triangles of these."""
+    index = iota(input._data.shape[-1])
+    mirrored = where(index.unsqueeze(-1) >= index, input, input.mH)
+    return hermitian_part(mirrored) if input.is_complex() else mirrored
+
+
+def first_failure(failed: Tensor) -> Tensor:
+    """LAPACK's `info`: the place of the first true element of each row, counted from 1, or 0."""
+    none = zeros((*failed.shape[:-1], 1), dtype=failed.dtype)
+    return cat([none, failed], -1).byte().argmax(-1).to(dtypes.int32)

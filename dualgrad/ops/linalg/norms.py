@@ -1,0 +1,118 @@
+"""Norms and condition numbers of matrices."""
+
+from __future__ import annotations
+
+import math
+
+from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Dims, DType
+from dualgrad.ops.linalg.matrices import check_matrices, check_square
+from dualgrad.ops.linalg.spectral import svdvals
+from dualgrad.ops.linalg.systems import invert
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.norms import _converted, vector_norm
+from dualgrad.ops.registry import OUT, operator
+
+_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+
+
+def _check_order(name: str, order: float | str) -> None:
+    if order not in _ORDERS:
+        raise RuntimeError(f"{name}: the order must be one of {_ORDERS}, got {order!r}")
+
+
+@operator(OUT, names="linalg.matrix_norm")
+def matrix_norm(
+    input: Tensor,
+    ord: float | str = "fro",
+    dim: Dims = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """A norm of the matrices whose rows and columns are the two dimensions `dim`.
+
+    "fro" is the length of all elements, and "nuc" the sum of the singular values. 2 is the largest
+    singular value, 1 the largest sum of sizes in a column, and `inf` that in a row. Their negatives
+    give the smallest. Ties share the gradient equally.
+    """
+    name = "linalg.matrix_norm"
+    shape = check_matrices(name, input, inexact=False)
+    _check_order(name, ord)
+    dims = [wrap_dim(name, each, len(shape)) for each in as_ints(name, dim)]
+    if len(dims) != 2 or dims[0] == dims[1]:
+        raise RuntimeError(f"{name}: dim must name two different dimensions, got {dim}")
+    if ord == "fro":
+        return vector_norm(input, 2, dims, keepdim, dtype=dtype)
+    matrices = _converted(name, input, dtype).movedim(dims, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        sizes = svdvals(matrices)
+    else:
+        sizes = vector_norm(matrices, 1, -2 if ord in (1, -1) else -1)
+    if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
+        result = sizes.sum(-1)
+    else:
+        result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    return result.reshape(kept(shape, dims)) if keepdim else result
+
+
+@operator(OUT, names="linalg.norm")
+def linalg_norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """`linalg.vector_norm` over one dimension, or `linalg.matrix_norm` over two.
+
+    With neither `ord` nor `dim`, it is the length of all elements, whatever their shape.
+    """
+    dims = tuple(range(input.ndim)) if dim is None else as_ints("linalg.norm", dim)
+    if len(dims) not in (1, 2) and not (ord is None and dim is None):
+        raise RuntimeError(
+            f"linalg.norm: dim must name one or two dimensions of shape {input._data.shape}, "
+            f"got {dim}; linalg.vector_norm takes any number"
+        )
+    if ord is not None and (len(dims) == 2 or isinstance(ord, str)):
+        return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
+    return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
+
+
+@operator(OUT)
+def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """The length of the elements along one or two dimensions."""
+    if len(as_ints("frobenius_norm", dim)) > 2:
+        raise RuntimeError(f"frobenius_norm: dim must name at most two dimensions, got {dim}")
+    return vector_norm(input, 2, wrap_dims("frobenius_norm", dim, input.ndim), keepdim)
+
+
+@operator(OUT)
+def nuclear_norm(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
+    """The sum of the singular values of a matrix, or of those in the two dimensions `dim`."""
+    if isinstance(dim, bool):  # Called as `nuclear_norm(input, keepdim)`.
+        dim, keepdim = None, dim
+    return matrix_norm(input, "nuc", [*range(input.ndim)] if dim is None else dim, keepdim)
+
+
+@operator(OUT, names="linalg.cond")
+def cond(input: Tensor, p: float | str | None = None) -> Tensor:
+    """The norm `p` of a matrix times that of its inverse, or `inf` if it has none.
+
+    By default, it is the largest singular value over the smallest, for a matrix of any shape.
+    """
+    order = 2 if p is None else p
+    _check_order("linalg.cond", order)
+    (check_matrices if order in (2, -2) else check_square)("linalg.cond", input)
+    if not input.numel():
+        return input.real.sum((-2, -1))
+    if order in (2, -2):
+        values = svdvals(input)
+        largest, smallest = values.amax(-1), values.amin(-1)
+        return largest / smallest if order == 2 else smallest / largest
+    inverse = invert(input)
+    singular = input.isfinite().all((-2, -1)) & ~inverse.isfinite().all((-2, -1))
+    finite = where(singular[..., None, None], 0, inverse)
+    return where(singular, math.inf, matrix_norm(input, order) * matrix_norm(finite, order))

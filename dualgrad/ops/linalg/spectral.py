@@ -1,0 +1,160 @@
+"""Eigenvalues and singular values, with their vectors.
+
+Note [Repeated values]
+The vectors of a repeated eigenvalue or singular value have no derivative, so the formulas give them
+NaN. Their products are `absorbing_matmul`, in which an exact zero cancels NaN. Whatever depends
+only on the other values and vectors thus has its true derivative, and the rest is NaN, not wrong.
+
+Note [Phases]
+A complex vector is defined only up to a phase. The primitives' derivatives move each vector at
+right angles to itself, which suits anything that does not depend on the phase. The operators then
+make each vector's largest element real. That result does not depend on it, so it is exact.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
+from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.linalg.lapack import decompose
+from dualgrad.ops.linalg.matrices import check_matrices, check_square
+from dualgrad.ops.linalg.orthogonal import completed
+from dualgrad.ops.linalg.products import _product
+from dualgrad.ops.linalg.results import SVD, Eigenpairs, SVDWithV
+from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+
+
+@primitive(BROADCASTING)
+def absorbing_matmul(input: Array, other: Array) -> Array:
+    """A matrix product in which zero times anything is zero. See Note [Repeated values]."""
+    result = _product(input, other)
+    if np.isfinite(result).all():
+        return result
+    left, right = ~np.isfinite(input), ~np.isfinite(other)
+    spoilt = left.astype(np.float32) @ (other != 0) + (input != 0) @ right.astype(np.float32)
+    return np.where(spoilt, np.nan, _product(np.where(left, 0, input), np.where(right, 0, other)))
+
+
+def _no_vectors(values: Array) -> Array:
+    return np.empty((*values.shape[:-1], 0, 0), values.dtype)
+
+
+@primitive(BROADCASTING)
+def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
+    """From the lower triangle. Without `vectors`, they are empty, and so it is for the next two."""
+    input = input if np.isfinite(input).all() else np.tril(input)
+    if vectors:
+        return tuple(decompose("linalg.eigh", np.linalg.eigh, input))
+    values = decompose("linalg.eigvalsh", np.linalg.eigvalsh, input)
+    return values, _no_vectors(values)
+
+
+@primitive(BROADCASTING)
+def _eig(input: Array, vectors: bool) -> tuple[Array, Array]:
+    dtype = np.promote_types(input.dtype, np.complex64)
+    if vectors:
+        return tuple([x.astype(dtype) for x in decompose("linalg.eig", np.linalg.eig, input)])
+    values = decompose("linalg.eigvals", np.linalg.eigvals, input).astype(dtype)
+    return values, _no_vectors(values)
+
+
+@primitive(BROADCASTING)
+def _svd(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
+    """The reduced factors `U`, `S` and `Vh`."""
+    if vectors:
+        return tuple(decompose("linalg.svd", np.linalg.svd, input, full_matrices=False))
+    values = decompose("linalg.svdvals", np.linalg.svd, input, compute_uv=False)
+    return _no_vectors(values), values, _no_vectors(values)
+
+
+def _phases(columns: Tensor) -> Tensor:
+    """A row with the phase of each column's largest element. See Note [Phases]."""
+    if not columns.shape[-2]:
+        return columns.new_ones(1, 1)
+    return columns.gather(-2, columns.detach().abs().argmax(-2, keepdim=True)).sgn()
+
+
+def _lower_triangle(name: str, input: Tensor, triangle: str) -> Tensor:
+    check_square(name, input)
+    if triangle not in ("L", "U", "l", "u"):
+        raise RuntimeError(f"{name}: UPLO must be 'L' or 'U', got {triangle!r}")
+    return input if triangle in "Ll" else input.mH
+
+
+@operator(OUT, names="linalg.eigh")
+def eigh(input: Tensor, UPLO: str = "L") -> Eigenpairs:
+    """The ascending eigenvalues of a Hermitian matrix, and orthonormal eigenvectors as columns.
+
+    Only the triangle that `UPLO` names is read, and the gradient is Hermitian. The largest element
+    of a complex eigenvector is real and positive.
+    """
+    values, vectors = _eigh(_lower_triangle("linalg.eigh", input, UPLO), True)
+    return Eigenpairs(values, vectors * _phases(vectors).conj() if input.is_complex() else vectors)
+
+
+@operator(OUT, names="linalg.eigvalsh")
+def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
+    """The ascending eigenvalues of a Hermitian matrix, from the triangle that `UPLO` names."""
+    return _eigh(_lower_triangle("linalg.eigvalsh", input, UPLO), False)[0]
+
+
+@operator(OUT, names="linalg.eig")
+def eig(input: Tensor) -> Eigenpairs:
+    """The complex eigenvalues of a square matrix, in no order, and eigenvectors as columns.
+
+    Each eigenvector has length 1, and its largest element is real.
+    """
+    check_square("linalg.eig", input)
+    values, vectors = _eig(input, True)
+    phases = _phases(vectors)  # LAPACK has made them real. This keeps them so in the derivative.
+    return Eigenpairs(values, vectors * (phases.conj() * phases.detach()))
+
+
+@operator(OUT, names="linalg.eigvals")
+def eigvals(input: Tensor) -> Tensor:
+    """The complex eigenvalues of a square matrix, in no order."""
+    check_square("linalg.eigvals", input)
+    return _eig(input, False)[0]
+
+
+def _check_svd(name: str, input: Tensor, driver: str | None) -> None:
+    check_matrices(name, input)
+    if driver is not None:
+        raise RuntimeError(f"{name}: there is no choice of driver, got {driver!r}; pass None")
+
+
+@operator(OUT, names="linalg.svd")
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> SVD:
+    """Descending singular values `S`, and unitary `U` and `Vh` with `U @ diag(S) @ Vh = A`.
+
+    Unless `full_matrices`, there is only one column of `U` and row of `Vh` for each value. The
+    largest element of each such row is real and positive, if it is complex.
+    """
+    _check_svd("linalg.svd", A, driver)
+    u, values, vh = _svd(A, True)
+    if A.is_complex():
+        phases = _phases(vh.mT)
+        u, vh = u * phases, vh * phases.mH
+    if full_matrices and A.shape[-2] < A.shape[-1]:
+        return SVD(u, values, completed(vh.mT).mT)
+    return SVD(completed(u) if full_matrices else u, values, vh)
+
+
+@operator(OUT, names="linalg.svdvals")
+def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
+    """The singular values of a matrix, in descending order."""
+    _check_svd("linalg.svdvals", A, driver)
+    return _svd(A, False)[1]
+
+
+@operator(METHOD | OUT)
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> SVDWithV:
+    """The older form of `linalg.svd`, with `V` for `Vh`. Unless `compute_uv`, `U` and `V` are 0."""
+    *batch, rows, columns = check_matrices("svd", input)
+    if not compute_uv:
+        u, v = (input.new_zeros(*batch, size, size) for size in (rows, columns))
+        return SVDWithV(u, svdvals(input), v)
+    u, values, vh = linalg_svd(input, not some)
+    return SVDWithV(u, values, vh.mH)
