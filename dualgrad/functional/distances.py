@@ -6,9 +6,10 @@ from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import floating, narrowed, widened
 from dualgrad.ops import promotion
+from dualgrad.ops.reduction.distances import pdist
 from dualgrad.ops.registry import operator
 
-__all__ = ["cosine_similarity", "pairwise_distance"]
+__all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
 
 
 @operator()

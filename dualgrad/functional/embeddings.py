@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from dualgrad.core.types import Array
 from dualgrad.functional.common import chosen, floating, narrowed, widened
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
-from dualgrad.ops.creation.factories import iota, ones, zeros
+from dualgrad.ops.creation.factories import full, iota, ones, zeros
 from dualgrad.ops.families import all_batched
-from dualgrad.ops.indexing.gather import add_along, checked_index, take_along
+from dualgrad.ops.indexing.gather import add_along, checked_index, reduce_along, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator, primitive
 
@@ -158,6 +159,18 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
     return begun[:total], len(offsets) - include_last_offset
 
 
+def _first_maxima(values: Tensor, bags: Tensor, count: int) -> Tensor:
+    """For each bag and column, the position of the first of its greatest values, or of a NaN."""
+    index, shape = bags.unsqueeze(1), (count + 1, values.shape[1])
+    peaks = reduce_along(full(shape, -math.inf, dtype=values.dtype), index, values, 0, "amax")
+    wins = (values == take_along(peaks, index, 0)) | values.isnan()
+    last = len(values) - 1
+    earliness = (last - iota(len(values))).unsqueeze(1) * wins
+    return (
+        last - reduce_along(zeros(shape, dtype=dtypes.int64), index, earliness, 0, "amax")[:count]
+    )
+
+
 def pooled_bags(
     input: Tensor,
     weight: Tensor,
@@ -169,8 +182,8 @@ def pooled_bags(
     per_sample_weights: Tensor | None,
     include_last_offset: bool,
     padding_idx: int | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result of `embedding_bag`, the bag of each index, and the size of each bag."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The four results of the top-level `embedding_bag`."""
     chosen("embedding_bag", "mode", mode, *BAG_MODES)
     rows = _rows("embedding_bag", input, floating("embedding_bag", weight), RuntimeError)
     owners, count = _bags(input, offsets, include_last_offset)
@@ -191,24 +204,22 @@ def pooled_bags(
     # What belongs in no bag goes into one more, which is then dropped.
     bags = owners if padding is None else where(rows == padding, count, owners)
     sizes = _tally(bags, ones(bags.shape, dtype=dtypes.int64), count + 1)[:count]
-    table = weight
-    if mode == "max" or scale_grad_by_freq or weight.dtype is dtypes.float16:
+    table, places, winners = weight, rows, None
+    if scale_grad_by_freq or weight.dtype is dtypes.float16:
         table = widened(embedding(rows, weight, scale_grad_by_freq=scale_grad_by_freq))
-        rows = iota(len(rows))
-    if mode == "max":
-        empty = zeros(count + 1, table.shape[1], dtype=table.dtype)
-        places = bags.unsqueeze(1).expand(table.shape)
-        result = empty.scatter_reduce(0, places, table, "amax", include_self=False)[:count]
+        places = iota(len(rows))
+    if mode == "max" and rows.numel():
+        first = _first_maxima(table.detach().index_select(0, places), bags, count)
+        filled = (sizes > 0).unsqueeze(1)
+        result = where(filled, take_along(table, places[first], 0), 0)
+        winners = where(filled, rows[first], 0)
     else:
-        scale = (
-            ones(rows.shape, dtype=table.dtype)
-            if per_sample_weights is None
-            else per_sample_weights
-        )
-        result = bag_sum(table, widened(scale).reshape(-1), rows, bags, count + 1)[:count]
+        scale = per_sample_weights
+        scale = ones(rows.shape, dtype=table.dtype) if scale is None else widened(scale).flatten()
+        result = bag_sum(table, scale, places, bags, count + 1)[:count]
         if mode == "mean":
             result = result / sizes.clamp(min=1).unsqueeze(1)
-    return narrowed(result, weight), owners, sizes
+    return narrowed(result, weight), owners, sizes, sizes if winners is None else winners
 
 
 def embedding_bag(

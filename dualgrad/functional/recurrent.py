@@ -38,9 +38,10 @@ class Cell(NamedTuple):
 
 
 def _lstm_step(outer: Tensor, inner: Tensor, state: State) -> State:
-    admit, keep, news, show = (outer + inner).chunk(4, 1)
-    memory = keep.sigmoid() * state[1] + admit.sigmoid() * news.tanh()
-    return show.sigmoid() * memory.tanh(), memory
+    total, n = outer + inner, state[1]._data.shape[1]
+    gates = total.sigmoid()  # One call for three gates is faster, though a quarter goes unused.
+    memory = gates[:, n : 2 * n] * state[1] + gates[:, :n] * total[:, 2 * n : 3 * n].tanh()
+    return gates[:, 3 * n :] * memory.tanh(), memory
 
 
 def _gru_step(outer: Tensor, inner: Tensor, state: State) -> State:

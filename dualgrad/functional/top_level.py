@@ -6,14 +6,11 @@ choose cuDNN in PyTorch have no effect.
 
 from __future__ import annotations
 
-from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
 from dualgrad.functional import embeddings, losses, norms
 from dualgrad.functional.common import REDUCTIONS, chosen
 from dualgrad.functional.losses.ctc import Lengths
-from dualgrad.ops.creation.factories import zeros
-from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator
 
 
@@ -202,22 +199,11 @@ def embedding_bag(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The sum (`mode=0`), mean (1) or maximum (2) of each bag of rows, and three tensors more.
 
-    They are the bag of each index, the size of each bag, and the lowest row that has each maximum,
+    They are the bag of each index, the size of each bag, and the first row that has each maximum,
     or in the other modes the sizes again.
     """
     chosen("embedding_bag", "mode", mode, 0, 1, 2)
     settings = scale_grad_by_freq, embeddings.BAG_MODES[mode], per_sample_weights
-    result, bags, sizes = embeddings.pooled_bags(
+    return embeddings.pooled_bags(
         indices, weight, offsets, None, 2, *settings, include_last_offset, padding_idx
     )
-    if mode != 2 or not result.numel():
-        return result, bags, sizes, sizes.clone()
-    rows, count = indices.long().reshape(-1, 1), len(result)
-    places = bags.unsqueeze(1).expand(-1, weight.shape[1])
-    wins = weight[rows[:, 0]] == result[bags.clamp(max=count - 1)]
-    if padding_idx is not None:
-        wins = wins & (rows != padding_idx % len(weight))
-    winners = zeros(count + 1, weight.shape[1], dtype=dtypes.int64).scatter_reduce(
-        0, where(wins, places, count), rows.expand(places.shape), "amin", include_self=False
-    )
-    return result, bags, sizes, winners[:count]

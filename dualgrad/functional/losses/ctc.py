@@ -1,19 +1,31 @@
-"""Connectionist temporal classification."""
+"""Connectionist temporal classification.
+
+Note [Alignments]
+A target's states are a blank, its first label, a blank, its second label, and so on. At each frame
+a path makes a move of 0, 1 or 2 states; a move of 2 skips the blank between labels that differ.
+Two primitives loop over the frames: one sums the paths, and the other is its linearisation, whose
+derivatives are made of itself again.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
 from dualgrad.functional.common import floating, narrowed, reduced, widened
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.data import tensor
-from dualgrad.ops.creation.factories import full, iota, zeros
+from dualgrad.ops.creation.factories import full, iota
+from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing.gather import checked_index, take_along
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.registry import primitive
 from dualgrad.ops.shape.joining import cat, stack
 
 __all__ = ["ctc_loss"]
@@ -52,24 +64,48 @@ def _labels(targets: Tensor, lengths: Tensor, width: int, blank: int) -> Tensor:
     return where(used, targets[:, :width].long(), blank)
 
 
-def _log_likelihoods(emitted: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
-    """Sum over all alignments, given the log-probability of each state at each frame.
+@primitive(ALONG_DIMS)
+def alignment_paths(emitted: Array, skips: Array) -> Array:
+    """The log-probability of all paths to each state, before each frame and after the last.
 
-    The states are a blank, the first label, a blank, the second label, and so on. At each frame a
-    path stays, moves on by one, or skips the blank between two labels that differ.
+    `emitted` has shape (..., frames, states). `skips` says which states a move of 2 may reach.
     """
-    (_, count, states), dtype = emitted.shape, emitted.dtype
-    earlier = cat([labels[:, :2], labels[:, :-2]], 1)
-    skip = zeros((), dtype=dtype).where(labels != earlier, _NEVER)
-    margin = full((count, 2), _NEVER, dtype=dtype)
-    paths = [zeros(count, states, dtype=dtype).where(iota(states) == 0, _NEVER)]
-    for frame in emitted.unbind(0):
-        behind = cat([margin, paths[-1]], 1)
-        arriving = behind[:, 1:-1].logaddexp(behind[:, :-2] + skip)
-        paths.append(paths[-1].logaddexp(arriving) + frame)
-    last = take_along(stack(paths, 1), frames.unsqueeze(2), 1).squeeze(1)
-    # A path ends in the last label or in the blank after it.
-    ends = take_along(cat([margin[:, :1], last], 1), 2 * lengths + iota(2), 1)
+    *leading, frames, states = emitted.shape
+    table = np.full((frames + 1, *leading, 2 + states), _NEVER, emitted.dtype)
+    paths, penalty = table[..., 2:], np.where(skips, 0, -np.inf).astype(emitted.dtype)
+    paths[0, ..., 0] = 0
+    for t, frame in enumerate(np.moveaxis(emitted, -2, 0)):
+        moves = paths[t], table[t, ..., 1:-1], table[t, ..., :-2] + penalty
+        peak = np.maximum(np.maximum(moves[0], moves[1]), moves[2])
+        paths[t + 1] = np.log(np.exp(np.subtract(moves, peak)).sum(0)) + peak + frame
+    return np.moveaxis(paths, 0, -2).copy()
+
+
+@primitive(ALONG_DIMS)
+def alignment_flow(shares: Array, values: Array, backward: bool) -> Array:
+    """Running sums of `values` along the moves, or against them, each move with its share.
+
+    `values` is shaped like `alignment_paths`' result, and `shares` (..., frames, 3, states).
+    """
+    result = values.copy()
+    frames = range(shares.shape[-3])
+    for t in reversed(frames) if backward else frames:
+        early, late, share = result[..., t, :], result[..., t + 1, :], shares[..., t, :, :]
+        for move in range(3):
+            start, end = early[..., : -move or None], late[..., move:]
+            if backward:
+                start += share[..., move, move:] * end
+            else:
+                end += share[..., move, move:] * start
+    return result
+
+
+def _log_likelihoods(emitted: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
+    """The log-probability of all paths that end in the last label or in the blank after it."""
+    skips = labels != cat([labels[:, :2], labels[:, :-2]], 1)
+    last = take_along(alignment_paths(emitted, skips), frames.unsqueeze(2), 1).squeeze(1)
+    margin = full((len(last), 1), _NEVER, dtype=last.dtype)
+    ends = take_along(cat([margin, last], 1), 2 * lengths + iota(2), 1)
     return ends[:, 0].logaddexp(ends[:, 1])
 
 
@@ -109,8 +145,8 @@ def ctc_loss(
     labels = checked_index("ctc_loss: targets", labels, shape[-1], error=RuntimeError)
 
     scores = widened(log_probs if batched else log_probs.unsqueeze(1))[:duration]
-    emitted = take_along(scores, labels.unsqueeze(0), 2).clamp(min=_NEVER)
-    emitted = where(iota(duration)[:, None, None] < frames, emitted, 0)
+    emitted = take_along(scores.transpose(0, 1), labels.unsqueeze(1), 2).clamp(min=_NEVER)
+    emitted = where((iota(duration) < frames).unsqueeze(2), emitted, 0)
     likelihoods = _log_likelihoods(emitted, labels, frames, lengths.clamp(max=width))
     lengths = lengths.squeeze(1)
     impossible = (likelihoods < _NEVER / 2) | (lengths > width)

@@ -51,7 +51,7 @@ class _Table(Applies):
     def _holding(cls, embeddings: Tensor, freeze: bool, *args: Any, **settings: Any) -> Self:
         if embeddings.ndim != 2:
             raise AssertionError(
-                f"{cls.__name__}.from_pretrained: needs a matrix, got shape {tuple(embeddings.shape)}"
+                f"{cls.__name__}.from_pretrained: needs a matrix, got {embeddings._data.shape}"
             )
         make: Any = cls
         layer: Self = make(*embeddings.shape, *args, _weight=embeddings, **settings)
