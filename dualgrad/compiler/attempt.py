@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
 from dualgrad.compiler.trace.numbers import Number
-from dualgrad.compiler.trace.origin import users_line
 from dualgrad.compiler.trace.source import Miss, same
 from dualgrad.compiler.trace.state import Holder, NumberHistory, Seen, State
 from dualgrad.compiler.trace.tracer import Tracer
 from dualgrad.compiler.trace.watch import Watch
 from dualgrad.compiler.variant import Replay, Variant, eager_variant
 from dualgrad.core import dtypes, tree
+from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import current_mode
 from dualgrad.core.tensor import Tensor
 
@@ -76,14 +74,9 @@ class Attempt:
         state.release()
         self._undo.clear()
 
-    def _line_of(self, label: str) -> str:
-        names = reversed(re.findall(r"\w+", label))
-        lines = self._watch.lines
-        return next((lines[name] for name in names if name in lines), users_line(sys._getframe()))
-
     def _side_effect(self, what: str, label: str) -> None:
-        tracer, self._lasting = self._state.tracer, True
-        tracer.obstacle = tracer.obstacle or (what, self._line_of(label))
+        self._state.refuse(what, label)
+        self._lasting = True
 
     def _repeat_changes(self, replay: Replay) -> None:
         for label, is_unchanged in self._state.contents:
@@ -92,9 +85,9 @@ class Attempt:
         for seen in self._state.tensors.values():
             data, label = seen.tensor._data, seen.label
             if (data.shape, data.dtype) != (seen.array.shape, seen.array.dtype):
-                self.set_up = (f"reshaping {label}", self._line_of(label))
-            elif seen.tensor._node is not seen.node:
-                self.set_up = (f"changing the history of {label}", self._line_of(label))
+                self.set_up = (f"reshaping {label}", self._state.line_of(label))
+            elif refresh(seen.tensor)._node is not seen.node:
+                self.set_up = (f"changing the history of {label}", self._state.line_of(label))
             elif data is not seen.array:
                 replay.move(seen)
                 self._undo.append(functools.partial(_move_back, seen))
@@ -114,7 +107,7 @@ class Attempt:
             replay.assign(holder.place(key), new)
             self._undo.append(functools.partial(self._state.assign, holder, key, old))
         elif key in now and old is None and holder.may_grow:
-            self.set_up = (f"setting {label}", self._line_of(label))
+            self.set_up = (f"setting {label}", self._state.line_of(label))
         else:
             self._side_effect(f"changing {label}", label)
 

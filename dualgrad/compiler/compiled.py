@@ -53,15 +53,15 @@ class Compiled(Generic[P, R]):
             result = variant(mode, args, kwargs)
             if type(result) is not Miss:
                 return result  # type: ignore[no-any-return]
-            if result is RUN_EAGERLY or result is OVERLAPPING:
-                if result is OVERLAPPING:
-                    self._step_aside(result.reason)
+            if result is RUN_EAGERLY:
                 return self._function(*args, **kwargs)
-            miss = miss or result
+            miss = result if result is OVERLAPPING else miss or result
         # Under a transform or another trace, the operators have to be seen one by one.
         if not mode.eager or mode.beneath:
             return self._function(*args, **kwargs)
-        if self._obstacle or self._traces >= MAX_TRACES:
+        if miss is OVERLAPPING:
+            self._step_aside(miss.reason)
+        elif self._obstacle or self._traces >= MAX_TRACES:
             why = f"calling it in over {MAX_TRACES} ways (last, {miss and miss.reason})"
             self._step_aside(*self._obstacle or (why,))
         elif self._lock.acquire(

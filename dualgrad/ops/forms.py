@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from dualgrad.core import dtypes
+from dualgrad.core.devices import memory_format
 from dualgrad.core.modes import current_mode
 from dualgrad.core.tensor import Tensor, storage_of
 from dualgrad.core.types import Operand
 from dualgrad.ops.promotion import OperandError
 
 Function = Callable[..., Any]
+_CONTIGUOUS = memory_format.contiguous_format
 
 
 def _named(name: str, function: Function, wrapper: Function, note: str = "") -> Function:
@@ -117,8 +119,8 @@ def copying(name: str, function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
         if isinstance(result, Tensor):
-            return result.clone()
-        return tuple([view.clone() for view in result])
+            return result.clone(memory_format=_CONTIGUOUS)
+        return tuple([view.clone(memory_format=_CONTIGUOUS) for view in result])
 
     return with_out(name, _named(name, function, call, "The result is a copy, not a view."))
 

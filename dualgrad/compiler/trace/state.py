@@ -12,6 +12,8 @@ import collections
 import enum
 import functools
 import keyword
+import re
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -21,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.compiler.trace.numbers import Number
-from dualgrad.compiler.trace.origin import Origin, origin_of
+from dualgrad.compiler.trace.origin import Origin, origin_of, users_line
 from dualgrad.compiler.trace.source import Source, same
 from dualgrad.compiler.trace.tracer import Buffer, Tracer
 from dualgrad.core.aliasing import refresh
@@ -34,7 +36,16 @@ from dualgrad.core.tensor import Tensor, storage_of
 
 MAX_GUARDS = 50_000
 _PLAIN = (int, float, complex, str, bytes, range, slice, frozenset, Size, np.generic, np.dtype)
-_CONSTANT = (type(None), bool, type(...), enum.Enum, np.ufunc, types.GenericAlias, types.UnionType)
+_CONSTANT: tuple[type, ...] = (
+    type(None),
+    bool,
+    type(...),
+    enum.Enum,
+    np.ufunc,
+    types.GenericAlias,
+    types.UnionType,
+)
+_CONSTANT += (types.MemberDescriptorType, types.GetSetDescriptorType)
 _SEQUENCES = (tuple, list, collections.deque)
 #: A longer container of plain values is compared as a whole.
 _LONG = 32
@@ -97,6 +108,8 @@ class State:
         #: The name in the guards of each object that was reached, and the objects by name.
         self.names: dict[int, str] = {}
         self.objects: dict[str, Any] = {}
+        #: For each name in the user's code, a line that stores it or else one that mentions it.
+        self.lines: dict[str, str] = {}
         self._mentioned: set[str] = set()
         self._everything = False
         self._by_name: dict[str, list[Holder]] = collections.defaultdict(list)
@@ -130,6 +143,14 @@ class State:
             if holder.before:
                 self._follow(holder, name)
 
+    def line_of(self, label: str) -> str:
+        """Where the user's code uses what a label names."""
+        known = [name for name in re.findall(r"\w+", label) if name in self.lines]
+        return self.lines[known[-1]] if known else users_line(sys._getframe())
+
+    def refuse(self, what: str, label: str) -> None:
+        self.tracer.obstacle = self.tracer.obstacle or (what, self.line_of(label))
+
     # Places
 
     def _holder(self, *args: Any, **kwargs: Any) -> Holder:
@@ -145,7 +166,7 @@ class State:
             self.assign(holder, key, stand_in)
             self._stand_ins.append((holder, key, stand_in))
         elif stand_in is not value:
-            self.tracer.untraceable(f"changing {holder.label(key)}")
+            self.refuse(f"changing {holder.label(key)}", holder.label(key))
 
     def assign(self, holder: Holder, key: Any, value: Any) -> None:
         statement = f"{holder.place(key)} = value"
@@ -158,6 +179,7 @@ class State:
 
     def release(self) -> None:
         """Let go of the user's objects now: the holders and this object refer to each other."""
+        vars(self.tracer).clear()
         vars(self).clear()
 
     # Values
@@ -166,7 +188,7 @@ class State:
         """Guard a value, and return what the function should see in its place."""
         source, kind = self.source, type(value)
         if len(source.lines) > MAX_GUARDS:
-            self.tracer.untraceable(f"{label}, which holds too many values to check at each call,")
+            self.refuse(f"{label}, which holds too many values to check at each call,", label)
             return value
         if issubclass(kind, _PLAIN) and not issubclass(kind, _CONSTANT):
             return self._plain(value, source.variable(expression), label)
@@ -198,7 +220,7 @@ class State:
                 inner = value() if part == "()" else getattr(value, part[1:])
                 self._pin(self.visit(inner, name + part, label))
         elif not (hasattr(value, "__dict__") or hasattr(kind, "__slots__")):
-            self.tracer.untraceable(f"{label}, a {kind.__name__} whose state cannot be guarded,")
+            self.refuse(f"{label}, a {kind.__name__} whose state cannot be guarded,", label)
         if kind is not types.MethodType:
             self._attributes(value, name, label)
         return value
@@ -255,7 +277,7 @@ class State:
 
     def _by_content(self, value: Any, name: str, label: str) -> None:
         if isinstance(value, np.ndarray) and value.dtype.hasobject:
-            self.tracer.untraceable(f"{label}, an array of objects,")
+            self.refuse(f"{label}, an array of objects,", label)
         before = _fingerprint(value)
         condition = (
             f"{self.source.constant(_fingerprint)}({name}) != {self.source.constant(before)}"
@@ -282,7 +304,7 @@ class State:
         array = tensor._data
         if id(array) not in self.buffers:
             if self.tracer.knows(array):
-                self.tracer.untraceable(f"storing a tensor in {label}")
+                self.refuse(f"storing a tensor in {label}", label)
             self.buffers[id(array)] = self.tracer.add_input(array)
         buffer = self.buffers[id(array)]
         self.tensors[id(tensor)] = Seen(

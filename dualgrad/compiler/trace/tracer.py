@@ -133,6 +133,12 @@ class Tracer(Ground):
             self._own(result, self._number(number, result))
             return result
         params = pinned(params)
+        if primitive is ASSIGN and not self.knows(arrays[0]):
+            base = arrays[0]
+            arrays, params = self._through_input(arrays, params)
+            if arrays[0] is not base:
+                self.run(primitive, arrays, params)
+                return base
         if primitive.family.dynamic_shape:
             self.untraceable(f"{primitive.name}, whose result's shape depends on values,")
         args = [] if self.obstacle else [self.value_of(array) for array in arrays]
@@ -157,6 +163,21 @@ class Tracer(Ground):
                 ):
                     self._own(array, node)
         return result
+
+    def _through_input(
+        self, arrays: Sequence[Array], params: Params
+    ) -> tuple[Sequence[Array], Params]:
+        """A write to an input that is a view goes to its base. Find the input on the way there."""
+        (view, values), (chain,) = arrays, params
+        for count, (step, step_params) in enumerate(chain, 1):
+            view = step.kernel(view, *step_params)
+            for array in self._inputs.values():
+                if (
+                    array.shape == view.shape
+                    and array.__array_interface__ == view.__array_interface__
+                ):
+                    return (array, values), (chain[count:],)
+        return arrays, params
 
     def _prepare_undo(self, primitive: Primitive, arrays: Sequence[Array], params: Params) -> None:
         if self.undo is None or primitive.name in CHECKS:

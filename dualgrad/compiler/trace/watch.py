@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import gc
 import pickle
 import random
 import sys
@@ -31,18 +32,20 @@ class Watch:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        #: For each name in the user's code, a line that stores it or else one that mentions it.
-        self.lines: dict[str, str] = {}
         self._origins: dict[types.CodeType, Origin] = {}
         self._noted: set[types.CodeType] = set()
         self._import: types.FrameType | None = None
 
     def __enter__(self) -> None:
         self._random, self._previous = _random_states(), sys.getprofile()
+        self._collects = gc.isenabled()
+        gc.disable()  # The finalisers that it would run are no part of the function.
         sys.setprofile(self._event)
 
     def __exit__(self, *_: object) -> None:
         sys.setprofile(None)
+        if self._collects:
+            gc.enable()
         if (
             self._previous is not None
         ):  # cProfile's hook is no function, and has to put itself back.
@@ -76,31 +79,30 @@ class Watch:
         if origin is Origin.TRUSTED and module in _EFFECTS:
             self.state.tracer.untraceable(f"{module}.{code.co_name}()")
             return
-        attributes = set()
-        for instruction in dis.get_instructions(code):
-            name, what = instruction.argval, instruction.opname
-            if not isinstance(name, str):
-                continue
-            if (
-                what.endswith(("_ATTR", "_METHOD"))
-                or what == "IMPORT_FROM"
-                or (what == "LOAD_CONST" and names & {"hasattr", *_REFLECTION})
-            ):
-                attributes.add(name)
-            if origin is not Origin.USER:
-                continue
-            if what.endswith(("_GLOBAL", "_NAME")) and what != "IMPORT_NAME":
-                self.state.uses_global(frame.f_globals, name)
-            elif what == "IMPORT_NAME":
-                self.state.uses_global(sys.modules, name)
-            if instruction.positions and (what.startswith("STORE") or name not in self.lines):
-                self.lines[name] = (
-                    f"{code.co_filename}:{instruction.positions.lineno or frame.f_lineno}"
-                )
+        uses = [x for x in dis.get_instructions(code) if isinstance(x.argval, str)]
+        attributes = {x.argval for x in uses if x.opname.endswith(("_ATTR", "_METHOD", "_FROM"))}
+        if names & {"hasattr", *_REFLECTION}:
+            attributes |= {x.argval for x in uses if x.opname == "LOAD_CONST"}
+        if origin is Origin.USER:
+            self._note_users(frame, uses)
         reflects = bool(names & _REFLECTION)
         if reflects and origin is not Origin.USER:  # It may compute the name of one of its own.
             attributes |= set(getattr(frame.f_locals.get("self"), "__dict__", ()))
         self.state.code_runs(code, attributes, everything=reflects and origin is Origin.USER)
+
+    def _note_users(self, frame: types.FrameType, uses: list[dis.Instruction]) -> None:
+        state, code = self.state, frame.f_code
+        for use in uses:
+            if use.positions and (use.opname.startswith("STORE") or use.argval not in state.lines):
+                line = use.positions.lineno or frame.f_lineno
+                state.lines[use.argval] = f"{code.co_filename}:{line}"
+        # A dict handed to `exec` was either made during the trace or is guarded as a dict.
+        is_scratch = code.co_name == "<module>" and "__name__" not in frame.f_globals
+        for use in uses:
+            if use.opname == "IMPORT_NAME":
+                state.uses_global(sys.modules, use.argval)
+            elif use.opname.endswith(("_GLOBAL", "_NAME")) and not is_scratch:
+                state.uses_global(frame.f_globals, use.argval)
 
 
 def _serves_user(frame: types.FrameType | None) -> bool:

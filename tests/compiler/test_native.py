@@ -1,0 +1,153 @@
+"""The emitted code, against NumPy, on every vector width."""
+
+import os
+
+import numpy as np
+import pytest
+
+import dualgrad as dg
+from dualgrad.compiler.native import jit
+from dualgrad.compiler.native.kernel import Target
+from tests.helpers import assert_close
+
+HOST = jit.host()
+TARGETS = {"host": HOST}
+if HOST.triple.startswith("x86"):
+    TARGETS["sse"] = Target(HOST.triple, "x86-64-v2", "")
+    if HOST.vector_bytes == 64:
+        TARGETS["avx2"] = Target(HOST.triple, "haswell", "+avx,+avx2,+fma")
+
+
+@pytest.fixture(params=TARGETS)
+def target(request, monkeypatch):
+    monkeypatch.setattr(jit, "host", lambda: TARGETS[request.param])
+
+
+def native(function, *args):
+    compiled = dg.compile(function, fullgraph=True)
+    result = compiled(*args)
+    assert " 0 in NumPy" in compiled._log[1]
+    return result
+
+
+def every_kind_of_float(dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    limits = np.log([float(info.smallest_subnormal), float(info.max)])
+    moderate = [rng.uniform(0, top, 10_000) for top in (1, 4, 30, 750)]
+    special = [0, 1, np.inf, np.nan, info.tiny, info.max]
+    sizes = np.concatenate([np.exp(rng.uniform(*limits, 20_000)), *moderate, special])
+    return np.concatenate([sizes, -sizes]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sqrt", "sin", "cos"])
+def test_vector_math_is_within_4_ulp(name, dtype, target):
+    x = every_kind_of_float(dtype)
+    got = native(getattr(dg, name), dg.from_numpy(x)).numpy()
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype(np.longdouble))
+        want = exact.astype(dtype)
+        special = ~np.isfinite(want) | (x == 0)
+        assert not (np.abs(got - exact) > 4 * np.spacing(np.abs(want)))[~special].any()
+    assert np.isfinite(got[~special]).all()
+    np.testing.assert_array_equal(got[special], want[special])
+    assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64])
+def test_products_of_any_size_and_layout(dtype, target):
+    sizes = [(2, 2, 3), (7, 5, 9), (13, 33, 17), (31, 300, 35), (150, 20, 70), (1, 9, 5), (5, 1, 6)]
+    pairs = []
+    for m, k, n in sizes:
+        a, b = dg.randn(m, k, dtype=dtype), dg.randn(k, n, dtype=dtype)
+        pairs += [(a, b), (a.T.contiguous().T, b.T.contiguous().T)]
+    a, b = dg.randn(3, 1, 4, 10, dtype=dtype), dg.randn(2, 5, 38, dtype=dtype)
+    pairs.append((a[..., ::2], b[..., ::-2]))
+    got = native(lambda pairs: [a @ b for a, b in pairs], pairs)
+    assert_close(got, [a @ b for a, b in pairs], 1e-4 if dtype is dg.float32 else 1e-10)
+
+
+@pytest.mark.parametrize("shape", [(5,), (67,), (3, 130), (70, 9), (4, 5, 33)])
+def test_reductions(shape, target):
+    def function(x, whole):
+        dims = [None, *range(x.ndim)]
+        found = [f(x, dim) for f in (dg.sum, dg.amax, dg.argmin) for dim in dims]
+        return found, [(whole.amin(dim), (x > 0).sum(dim)) for dim in dims]
+
+    x, whole = dg.randn(shape, dtype=dg.float64), dg.randint(-9, 9, shape)
+    assert_close(native(function, x, whole), function(x, whole))
+    x.view(-1)[3] = np.nan
+    assert_close(native(function, x, whole), function(x, whole))
+
+
+def test_long_single_precision_sums_are_accurate():
+    x = dg.rand(2_000_003) + 100
+    exact = x.double().sum().item()
+    assert abs(native(dg.sum, x).item() - exact) <= 1e-7 * exact
+
+
+def test_nan_and_infinity_survive_simplification():
+    def function(x):
+        return x * 0, x - x, x / x, x.relu(), x.maximum(x.flip(0)), 1 / (x + 0), x == x
+
+    x = dg.tensor([np.nan, np.inf, -np.inf, -0.0, 1.0])
+    assert_close(native(function, x), function(x))
+
+
+def test_a_repeated_body_is_compiled_once():
+    def function(x):
+        for _ in range(60):
+            x = (x.roll(1) - x).tanh() * 0.731
+        return x
+
+    x, before = dg.randn(21, dtype=dg.float64), set(jit._compiled)
+    assert_close(native(function, x), function(x))
+    assert len(set(jit._compiled) - before) <= 6
+
+
+def _large_work(a, b):
+    return ((a @ b).tanh() * 2).sum(1), (a * a).sum()
+
+
+def test_threads_change_no_bit():
+    a, b, before = dg.randn(301, 200), dg.randn(200, 203), dg.compiler.get_num_threads()
+    compiled, results = dg.compile(_large_work), []
+    try:
+        for count in (1, 2, 5):
+            dg.compiler.set_num_threads(count)
+            results += [[y.tolist() for y in compiled(a, b)] for _ in range(20)]
+    finally:
+        dg.compiler.set_num_threads(before)
+    assert all(result == results[0] for result in results)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_works_after_a_fork():
+    compiled, a = dg.compile(_large_work), dg.randn(200, 200)
+    want = compiled(a, a)[0].tolist()
+    child = os.fork()
+    if not child:
+        os._exit(int(compiled(a, a)[0].tolist() != want))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+OTHER_PROCESSORS = {
+    "aarch64": Target("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
+    "avx512": Target("x86_64-unknown-linux-gnu", "znver4", "+avx,+avx512f"),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_PROCESSORS)
+def test_kernels_build_for_other_processors(name, monkeypatch):
+    class Built(Exception):
+        pass
+
+    def build_only(functions, target):
+        module = jit.module_text({f"k{i}": f for i, f in enumerate(functions)}, target)
+        raise Built(jit.object_code(module, target))
+
+    monkeypatch.setattr(jit, "host", lambda: OTHER_PROCESSORS[name])
+    monkeypatch.setattr(jit, "compile_functions", build_only)
+    with pytest.raises(Built) as built:
+        dg.compile(_large_work)(dg.randn(40, 50), dg.randn(70, 50).T)
+    assert built.value.args[0].startswith(b"\x7fELF")

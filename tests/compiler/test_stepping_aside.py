@@ -1,0 +1,166 @@
+"""What a trace cannot hold runs eagerly, with one warning that names the line."""
+
+import functools
+import inspect
+import itertools
+import random
+import time
+import types
+
+import numpy as np
+import pytest
+
+import dualgrad as dg
+from dualgrad.compiler import CompileError, CompileWarning
+from dualgrad.compiler.compiled import MAX_TRACES
+from tests.helpers import assert_close, leaf
+
+CALLS = 0
+
+
+def branch(x, state):
+    return x + 1 if x.sum() > 0 else x - 1
+
+
+def item(x, state):
+    return x * x.sum().item()
+
+
+def mask(x, state):
+    return x[x > 0]
+
+
+def append(x, state):
+    state.log.append(1)
+    return x * len(state.log)
+
+
+def count(x, state):
+    state.count += 1
+    return x * state.count
+
+
+def write_array(x, state):
+    state.array[0] += 1
+    return x * float(state.array[0])
+
+
+def iterate(x, state):
+    return x * next(state.numbers)
+
+
+def numpy_random(x, state):
+    return x * np.random.rand()
+
+
+def numpy_generator(x, state):
+    return x * state.rng.random()
+
+
+def python_random(x, state):
+    return x * random.random()
+
+
+def seed(x, state):
+    dg.manual_seed(3)
+    return x * dg.rand(2)
+
+
+def to_numpy(x, state):
+    return dg.tensor(x.numpy() * 2)
+
+
+def run(function):
+    np.random.seed(0)
+    random.seed(0)
+    state = types.SimpleNamespace(log=[], count=0, array=np.zeros(1), numbers=itertools.count())
+    state.rng = np.random.default_rng(0)
+    return [function(dg.tensor([sign, 2 * sign]), state) for sign in (1.0, -1.0, 1.0, 3.0, -2.0)]
+
+
+FUNCTIONS = [branch, item, mask, append, count, write_array, iterate, numpy_random]
+FUNCTIONS += [numpy_generator, python_random, seed, to_numpy]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_gives_eager_results_and_warns_once(function):
+    line = f"test_stepping_aside.py:{inspect.getsourcelines(function)[1] + 1} "
+    with pytest.warns(CompileWarning, match=line) as caught:
+        assert_close(run(dg.compile(function)), run(function))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_fullgraph_raises(function):
+    with pytest.raises(CompileError, match="cannot be compiled"):
+        run(dg.compile(function, fullgraph=True))
+
+
+def test_clock():
+    compiled = dg.compile(lambda x: x + time.perf_counter())
+    with pytest.warns(CompileWarning, match="perf_counter"):
+        times = [compiled(dg.zeros((), dtype=dg.float64)).item() for _ in range(3)]
+    assert times[0] < times[1] < times[2]
+
+
+def test_global_counter():
+    def function(x):
+        global CALLS
+        CALLS += 1
+        return x
+
+    compiled, before = dg.compile(function), CALLS
+    with pytest.warns(CompileWarning, match="changing CALLS"):
+        for _ in range(4):
+            compiled(dg.ones(1))
+    assert before + 4 == CALLS
+
+
+def test_printing_affects_only_the_calls_that_print(capsys):
+    def function(x, verbose):
+        if verbose:
+            print("hello")
+        return x * 2
+
+    compiled = dg.compile(function)
+    with pytest.warns(CompileWarning, match="print"):
+        for verbose in (True, False, True, False):
+            compiled(dg.ones(1), verbose)
+    assert capsys.readouterr().out == "hello\n" * 2
+    compiled.explain()
+    assert "1 native kernels" in capsys.readouterr().out
+
+
+def test_tensor_hidden_in_a_cache():
+    hidden = functools.cache(lambda: dg.ones(2))
+    hidden()
+    compiled = dg.compile(lambda x: x * hidden())
+    with pytest.warns(CompileWarning, match="cannot be guarded"):
+        compiled(dg.ones(2))
+    hidden().mul_(3)
+    assert_close(compiled(dg.ones(2)), [3, 3])
+
+
+def test_backward_into_outer_history_and_hooks():
+    compiled = dg.compile(lambda y: y.sum().backward())
+    x, seen = leaf([1.0, 2.0]), []
+    compiled(x)
+    x.register_hook(seen.append)
+    with pytest.warns(CompileWarning, match="hooks or history"):
+        for y in (x, x * 2, x * 3):
+            compiled(y)
+    assert len(seen) == 3
+    assert_close(x.grad, [7, 7])
+
+
+def test_too_many_shapes():
+    compiled = dg.compile(lambda x: x.shape[0])
+    with pytest.warns(CompileWarning, match=f"over {MAX_TRACES} ways"):
+        assert [compiled(dg.ones(n)) for n in range(80)] == list(range(80))
+
+
+def test_an_error_while_tracing_leaves_everything_usable():
+    compiled = dg.compile(lambda x, y: x @ y, fullgraph=True)
+    with pytest.raises(RuntimeError, match="matmul"):
+        compiled(dg.ones(2), dg.ones(3))
+    assert compiled(dg.ones(2), dg.ones(2)).item() == 2
