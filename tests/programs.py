@@ -15,6 +15,7 @@ ON_ARRAYS = {
     "zeros": lambda like, shape: np.zeros(shape),
     "transpose": np.transpose,
     "expand": lambda x: np.broadcast_to(x, (2, *x.shape)),
+    "diagonal": lambda x: np.einsum("ii->i", x[: min(x.shape), : min(x.shape)]),
     "sin": np.sin,
     "sin_": lambda x: np.sin(x, out=x),
     "mask": np.array,
@@ -26,6 +27,7 @@ ON_TENSORS = {
     "zeros": lambda like, shape: like.new_zeros(shape),
     "transpose": lambda x: x.permute(tuple(reversed(range(x.ndim)))),
     "expand": lambda x: x.expand(2, *x.shape),
+    "diagonal": dg.diagonal,
     "sin": dg.sin,
     "sin_": lambda x: x.sin_(),
     "mask": dg.tensor,
@@ -111,6 +113,8 @@ class _Builder:
         x = self.variable()
         options = [f"{x}[{self.key(x)}]", f"transpose({x})"]
         options += [f"{self.choose(self.dense)}.reshape({self.choose(['-1', '3, -1'])})"]
+        if self.scope[x].ndim == 2:
+            options += [f"diagonal({x})"]
         if self.scope[x].ndim < 3:
             options += [f"{x}[None]", f"expand({x})"]
         self.define(self.choose(options))

@@ -17,6 +17,7 @@ from dualgrad.core.types import Array, Operand
 from dualgrad.ops import promotion
 from dualgrad.ops.families import View, all_batched, batch_size
 from dualgrad.ops.registry import operator, primitive
+from dualgrad.ops.shape.lattice import overlaps_itself
 
 
 def put_through(array: Array, values: Any, chain: Chain) -> None:
@@ -98,13 +99,11 @@ def check_writable(target: Tensor) -> None:
     array = physical(target)._data
     if not array.flags.writeable:
         raise RuntimeError("in-place operator: this tensor's memory is read-only; clone() it first")
-    if 0 in array.strides and array.size:
-        steps = zip(array.shape, array.strides, strict=True)
-        if any(size > 1 and not stride for size, stride in steps):
-            raise RuntimeError(
-                "in-place operator: several elements of this tensor share one memory location, "
-                "as after expand(); clone() it first"
-            )
+    if not array.flags.forc and overlaps_itself(array):
+        raise RuntimeError(
+            "in-place operator: several elements of this tensor share one memory location, "
+            "as after expand() or unfold(); clone() it first"
+        )
 
 
 @operator(names="Tensor.copy_")

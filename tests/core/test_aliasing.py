@@ -124,9 +124,19 @@ def test_a_view_taken_under_no_grad_still_carries_tangents():
     assert_close(func.grad(pushed)(doubles([2, 5])), [3, 3])
 
 
-def test_an_expanded_tensor_refuses_a_write():
+@pytest.mark.parametrize("view", [lambda x: x.expand(2, 3), lambda x: x.unfold(0, 2, 1)])
+def test_a_view_that_overlaps_itself_refuses_a_write(view):
     with pytest.raises(RuntimeError, match="share one memory location"):
-        dg.zeros(1).expand(3).add_(1)
+        view(dg.zeros(3)).add_(1)
+
+
+def test_a_view_follows_a_base_that_changes_shape_in_place():
+    x = leaf([[1, 2], [3, 4]])
+    y = x * 1
+    row = y[0]
+    y.t_().unsqueeze_(0).mul_(2)
+    row.sum().backward()
+    assert_close(x.grad, [[2, 2], [0, 0]])
 
 
 def test_a_view_outlives_a_move_of_its_base():
