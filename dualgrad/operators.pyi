@@ -11,7 +11,7 @@ import dualgrad.core.tensor as _dualgrad_core_tensor
 import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.functional.losses.ctc as _dualgrad_functional_losses_ctc
 import dualgrad.functional.norms as _dualgrad_functional_norms
-import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
+import dualgrad.functional.spatial.arguments as _dualgrad_functional_spatial_arguments
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
@@ -152,9 +152,9 @@ def acosh(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Ten
     """The inverse hyperbolic cosine of each element."""
 def acosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The inverse hyperbolic cosine of each element."""
-def adaptive_avg_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_max_pooling.Sizes) -> _dualgrad_core_tensor.Tensor:
+def adaptive_avg_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_arguments.Sizes) -> _dualgrad_core_tensor.Tensor:
     """Bring signals to a given size by the means of windows that cover them."""
-def adaptive_max_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_max_pooling.Sizes, return_indices: _builtins.bool = ...) -> _typing.Any:
+def adaptive_max_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_arguments.Sizes, return_indices: _builtins.bool = ...) -> _typing.Any:
     """`functional.adaptive_max_pool1d`, always with the indices."""
 def add(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + alpha * other`."""

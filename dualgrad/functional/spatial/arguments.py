@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.ops.capacity import check_fits
+
+Sizes = int | Sequence[int | None]
 
 
 def per_axis(name: str, what: str, value: Dims, rank: int, least: int = 1) -> Shape:
@@ -107,9 +110,9 @@ def pooling_window(
     return window
 
 
-def adaptive_size(name: str, input: Tensor, size: Shape, output_size: object) -> Shape:
+def adaptive_size(name: str, input: Tensor, size: Shape, output_size: Sizes) -> Shape:
     """The size that adaptive pooling is asked for, where None keeps the input's."""
-    given = output_size if isinstance(output_size, tuple | list) else [output_size] * len(size)
+    given = output_size if isinstance(output_size, Sequence) else [output_size] * len(size)
     if len(given) != len(size):
         raise RuntimeError(
             f"{name}: output_size must be one integer or {len(size)}, got {output_size}"

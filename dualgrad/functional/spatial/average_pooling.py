@@ -9,13 +9,14 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
 from dualgrad.functional.spatial.arguments import (
+    Sizes,
     adaptive_size,
     adaptive_windows,
     pooling_window,
     require_kind,
     spatial_size,
 )
-from dualgrad.functional.spatial.max_pooling import Sizes, max_pool
+from dualgrad.functional.spatial.max_pooling import max_pool
 from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
 from dualgrad.ops.creation.factories import ones
 from dualgrad.ops.pointwise.comparison import where
@@ -97,9 +98,9 @@ def lp_pool(
         raise ValueError(f"{name}: norm_type cannot be 0; pass the power p of the norm")
     if math.isinf(power):
         sign = math.copysign(1, power)
-        return sign * max_pool(
-            rank, sign * input.abs(), kernel_size, stride, 0, 1, ceil_mode, False
-        )
+        signed = sign * input.abs()
+        extreme: Tensor = max_pool(rank, signed, kernel_size, stride, 0, 1, ceil_mode, False)
+        return sign * extreme
     taps = math.prod(pooling_window(name, rank, kernel_size, stride, 0).kernel)
     total = avg_pool(rank, input**power, kernel_size, stride, 0, ceil_mode, True, None) * taps
     if power <= 1:

@@ -13,7 +13,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType, Operand
 from dualgrad.functional.spatial.arguments import require_kind, spatial_size
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
-from dualgrad.functional.spatial.padding import constant_pad_nd
+from dualgrad.functional.spatial.padding import pad_end
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import tensor
@@ -68,22 +68,25 @@ def _clipped(x: Tensor, low: Operand, high: Operand) -> Tensor:
     return where(x <= low, low, where(x >= high, high, x))
 
 
-def _brought_inside(x: Tensor, last: Tensor, padding_mode: str, align_corners: bool) -> Tensor:
+def _brought_inside(x: Tensor, lengths: Tensor, padding_mode: str, align_corners: bool) -> Tensor:
     """Positions in pixels, moved into the input as the padding mode says."""
+    if padding_mode == "zeros":
+        return x
+    last = lengths - 1
     if padding_mode == "reflection":
         margin = 0 if align_corners else 0.5
         span = (last + 2 * margin).clamp(min=1)
         phase = (x + margin) % (2 * span)
         x = where(phase < span, phase, 2 * span - phase) - margin
-    return x if padding_mode == "zeros" else _clipped(x, 0, last)
+    return _clipped(x, 0, last)
 
 
 def _taps(
-    x: Tensor, last: Tensor, mode: str, padding_mode: str, align_corners: bool
+    x: Tensor, lengths: Tensor, mode: str, padding_mode: str, align_corners: bool
 ) -> tuple[Tensor, Tensor]:
     """The pixels to read and their weights, each (taps, axes, points), from (axes, points)."""
     if mode != "bicubic":
-        x = _brought_inside(x, last, padding_mode, align_corners)
+        x = _brought_inside(x, lengths, padding_mode, align_corners)
     if mode == "nearest":
         return x.detach().round()[None], where(x == x, 1, x)[None]
     below = x.detach().floor()
@@ -98,7 +101,7 @@ def _taps(
         cubic_near(1 - t, SHARP),
         cubic_far(2 - t, SHARP),
     ]
-    return _brought_inside(pixels, last, padding_mode, align_corners), stack(weights)
+    return _brought_inside(pixels, lengths, padding_mode, align_corners), stack(weights)
 
 
 def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
@@ -136,16 +139,16 @@ def grid_sample(
     (batch, channels), corners = input.shape[:2], bool(align_corners)
     size, points = spatial_size("grid_sample", input, input.ndim - 2), math.prod(grid.shape[:-1])
     lengths = np.array(size[::-1], grid.dtype.numpy)[:, None]
-    last, x = tensor(lengths - 1), grid.reshape(points, len(size)).T.contiguous() + 1
+    ends, x = tensor(lengths), grid.reshape(points, len(size)).T.contiguous() + 1
     x = x * tensor((lengths - 1) / 2) if corners else x * tensor(lengths / 2) - 0.5
-    pixels, weights = _taps(x, last, mode, padding_mode, corners)
+    pixels, weights = _taps(x, ends, mode, padding_mode, corners)
 
-    # A frame of zeros stands for all that is outside. NaN goes there too, and has a NaN weight.
-    framed = constant_pad_nd(input.transpose(0, 1), (1, 1) * len(size))
-    pixels = where(pixels >= 0, pixels.minimum(tensor(lengths)) + 1, 0).long()
+    # A zero after each axis stands for all that is outside. NaN goes there, with a NaN weight.
+    framed = pad_end(input.transpose(0, 1), (1,) * len(size))
+    pixels = where(pixels >= 0, pixels.minimum(ends), ends).long()
     index = iota(points) // (points // batch if points else 1)
     for axis, length in enumerate(size, 1):  # Each axis adds a dimension of taps.
-        index = (index * (length + 2)).unsqueeze(-2) + pixels.select(1, -axis)
+        index = (index * (length + 1)).unsqueeze(-2) + pixels.select(1, -axis)
     values = take_along(framed.flatten(1), index.reshape(1, -1), 1).reshape(channels, *index.shape)
     for axis in range(len(size)):
         values = (values * weights.select(1, axis)).sum(-2)

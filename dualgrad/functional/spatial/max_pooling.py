@@ -16,6 +16,7 @@ from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
 from dualgrad.functional.spatial.arguments import (
+    Sizes,
     Window,
     adaptive_size,
     adaptive_windows,
@@ -32,17 +33,12 @@ from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.random.basic import rand
 
 Ratios = float | Sequence[float]
-Sizes = int | Sequence[int | None]
 
 
 def _planes(input: Tensor, rank: int) -> Tensor:
     """A matrix with a row for each channel of each sample."""
     shape = input._data.shape
     return input.reshape(math.prod(shape[:-rank]), math.prod(shape[-rank:]))
-
-
-def _gather(input: Tensor, indices: Tensor, rank: int) -> Tensor:
-    return take_along(_planes(input, rank), _planes(indices, rank), 1).reshape(indices._data.shape)
 
 
 def max_pool(
@@ -62,7 +58,7 @@ def max_pool(
     window = pooling_window(name, rank, kernel_size, stride, padding, dilation)
     counts = window.counts(name, size, ceil_mode)
     indices = window_argmax(input, window, counts)
-    values = _gather(input, indices, rank)
+    values = take_along(_planes(input, rank), _planes(indices, rank), 1).reshape(indices.shape)
     for axis, (length, step) in enumerate(zip(size, window.dilation, strict=True)):
         if step > length:  # A window's taps can then fall on both sides of the input.
             missed = tensor(window_starts(window, counts, inside=True)[axis] >= length)
@@ -73,17 +69,19 @@ def max_pool(
 
 def _max_among(input: Tensor, positions: list[Tensor], return_indices: bool) -> Any:
     """Pool over windows given, for each axis, as positions of shape (planes or 1, count, taps)."""
-    rank, counts = len(positions), tuple([along.shape[1] for along in positions])
-    flat = positions[0]
-    for along, length in zip(positions[1:], input.shape[-rank:][1:], strict=True):
-        flat = flat[:, :, None, :, None] * length + along[:, None, :, None, :]
-        flat = flat.flatten(3, 4).flatten(1, 2)
-    planes = _planes(input.detach(), rank)
-    taps = take_along(planes, flat.flatten(1), 1).reshape(len(planes), *flat.shape[1:])
-    indices = take_along(flat.expand(taps.shape), taps.argmax(2, True), 2)
-    indices = indices.reshape(*input.shape[:-rank], *counts)
-    values = _gather(input, indices, rank)
-    return (values, indices) if return_indices else values
+    shape, flat = input._data.shape, positions[0]
+    rank, counts = len(positions), [along._data.shape[1] for along in positions]
+    for along, length in zip(positions[1:], shape[-rank:][1:], strict=True):
+        (rows, n, k), (_, m, j) = flat._data.shape, along._data.shape
+        grid = flat.reshape(rows, n, 1, k, 1) * length + along.reshape(rows, 1, m, 1, j)
+        flat = grid.reshape(rows, n * m, k * j)
+    (rows, count, width), planes = flat._data.shape, _planes(input, rank)
+    flat = flat.reshape(rows, count * width)
+    taps = take_along(planes.detach(), flat, 1).reshape(len(planes), count, width)
+    best = taps.argmax(2) + tensor(np.arange(count) * width)
+    indices = take_along(flat.expand(len(planes), -1), best, 1)
+    values = take_along(planes, indices, 1).reshape(*shape[:-rank], *counts)
+    return (values, indices.reshape(values.shape)) if return_indices else values
 
 
 def _adaptive_positions(size: int, count: int) -> Tensor:
@@ -121,10 +119,9 @@ def _fractional_counts(
 def _fractional_positions(size: int, count: int, kernel: int, phase: Tensor) -> Tensor:
     """Windows a fractional step apart, rounded down after a random shift. The last is flush."""
     steps, last = iota(count), size - kernel
-    step = last / max(count - 1, 1)
-    starts = ((steps + phase) * step).long() - (phase * step).long()
-    starts = where(steps == count - 1, last, starts.clamp(0, last))
-    return starts[..., None] + iota(kernel)
+    shifted = ((steps + phase) * (last / max(count - 1, 1))).long()
+    starts = where(steps < count - 1, (shifted - shifted.narrow(1, 0, 1)).clamp(0, last), last)
+    return starts.unsqueeze(2) + iota(kernel)
 
 
 def fractional_max_pool(

@@ -76,7 +76,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
             "pixel_shuffle: expected (..., channels, height, width) and a positive factor whose "
             f"square divides the channels, got shape {shape} and factor {r}"
         )
-    channels, height, width = shape[-3] // (r * r), *shape[-2:]
+    channels, height, width = shape[-3] // (r * r), shape[-2], shape[-1]
     split, merged = (channels, r, r, height, width), (channels, height * r, width * r)
     return _rearranged(input, 3, split, (0, 3, 1, 4, 2), merged)
 

@@ -1,4 +1,4 @@
-"""Linear maps that treat each axis on its own: averages, interpolation, reflection and folding."""
+"""Linear maps that treat each axis on its own: averages, interpolation and reflection."""
 
 from __future__ import annotations
 

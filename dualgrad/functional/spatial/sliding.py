@@ -19,7 +19,7 @@ from dualgrad.core.types import Array, Shape
 from dualgrad.functional.spatial.arguments import Window
 from dualgrad.ops.families import BROADCASTING, all_batched
 from dualgrad.ops.registry import primitive
-from dualgrad.ops.shape.splitting import ALL
+from dualgrad.ops.shape.splitting import ALL, Key
 
 #: The elements in a block. It grows, up to the limit, to keep enough columns for a fast product.
 _BLOCK, _COLUMNS, _LIMIT = 1 << 16, 1024, 1 << 23
@@ -38,7 +38,7 @@ class _Sliding:
         self.kernel, self.counts = kernel, counts or window.counts("convolve", shape[2:])
         spans = zip(size, padding, window.spanned(self.counts), strict=True)
         padded = [max(n + p, span + 2 * p) for n, p, span in spans]
-        self.inside = (..., *[slice(p, p + n) for p, n in zip(padding, size, strict=True)])
+        self.inside: Key = (..., *[slice(p, p + n) for p, n in zip(padding, size, strict=True)])
         places, self.overhang = list(self.counts), 0
         pitch = max(size[-1] + padding[-1], places[-1])  # Neighbouring rows share their padding.
         if widen and stride[-2:] == (1, 1) and 3 * pitch <= 4 * places[-1]:
@@ -56,7 +56,7 @@ class _Sliding:
         self.samples = max(columns // math.prod(places), 1)
         self.rows = max(columns // math.prod(places[1:]), 1)
 
-    def blocks(self) -> list[tuple[Any, ...]]:
+    def blocks(self) -> list[Key]:
         """Keys that each pick some samples and rows, from arrays that end in (batch, *places)."""
         rest = [ALL] * (len(self.counts) - 1)
         return [

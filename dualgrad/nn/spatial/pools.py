@@ -7,11 +7,10 @@ from typing import Any
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
-from dualgrad.functional.spatial.arguments import Window
+from dualgrad.functional.spatial.arguments import Sizes, Window
 from dualgrad.functional.spatial.average_pooling import adaptive_avg_pool, avg_pool, lp_pool
 from dualgrad.functional.spatial.max_pooling import (
     Ratios,
-    Sizes,
     adaptive_max_pool,
     fractional_max_pool,
     max_pool,
