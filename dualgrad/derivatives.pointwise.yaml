@@ -25,6 +25,8 @@ ldexp: # The number is log(2).
 
 expm1: # `result + 1` would lose the left tail.
   input: grad * exp(input).conj()
+exp2: # The number is log(2).
+  input: grad * (result * 0.6931471805599453).conj()
 log2: # The numbers are log2(e) and log10(e).
   input: grad * 1.4426950408889634 / input.conj()
 log10:

@@ -548,9 +548,9 @@ def erfinv_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor
     """The inverse of the error function."""
 def exp(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """e raised to each element."""
-def exp2(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def exp2(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """2 raised to each element."""
-def exp2_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+def exp2_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """2 raised to each element."""
 def exp_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """e raised to each element."""

@@ -36,7 +36,7 @@ def erfcx(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Ten
     """`exp(input ** 2) * erfc(input)`, without underflow."""
 def erfinv(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The inverse of the error function."""
-def exp2(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def exp2(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """2 raised to each element."""
 def expit(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The logistic function, `1 / (1 + exp(-input))`."""

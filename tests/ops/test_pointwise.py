@@ -1,8 +1,10 @@
 """Conventions, edge cases and errors of the pointwise operators."""
 
+import itertools
 import math
 
 import mpmath as mp
+import numpy as np
 import pytest
 
 import dualgrad as dg
@@ -87,6 +89,24 @@ def test_lerp_meets_both_ends_exactly(wrap):
     start, end = doubles([1e16, 0.1]), doubles([0.3, 1e16])
     assert dg.lerp(start, end, wrap(0)).tolist() == start.tolist()
     assert dg.lerp(start, end, wrap(1)).tolist() == end.tolist()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float64", "complex64"])
+def test_where_of_large_tensors_copies_every_bit(dtype):
+    rng = np.random.default_rng(0)
+    values = [0.0, -0.0, 1.5, -INF, NAN] if dtype[0] in "fc" else [0, 1, 200]
+    mask = rng.random((70, 80)) < 0.5
+    sides = [rng.choice(values, shape).astype(dtype) for shape in [(70, 80), (80,), (2, 1, 1)]]
+    sides += [np.asfortranarray(sides[0]), *(np.array(x).astype(dtype) for x in values[:3])]
+    for a, b in itertools.product(sides, repeat=2):
+        got, want = dg.where(*map(dg.from_numpy, (mask, a, b))).numpy(), np.where(mask, a, b)
+        assert (got.shape, got.dtype, got.tobytes()) == (want.shape, want.dtype, want.tobytes())
+
+
+def test_gradient_of_a_large_choice_ignores_the_other_branch():
+    x = dg.randn(5000, requires_grad=True)
+    (grad,) = dg.autograd.grad(x.clamp(min=0), x, dg.full_like(x, INF))
+    assert grad.tolist() == [INF if value >= 0 else 0 for value in x.tolist()]
 
 
 def test_clamp_keeps_nan_from_either_side():

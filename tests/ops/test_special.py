@@ -71,6 +71,12 @@ def test_polygamma_far_below_zero_and_at_poles():
     assert_close(dg.polygamma(2, doubles([-3])), [-INF])
 
 
+def test_trigamma_of_a_large_tensor():
+    points = [1e-100, 1e-3, 0.5, 1, 7.3, 1e9, 1e300, -2.5]
+    want = [float(mp.psi(1, x)) for x in points] * 300
+    assert dg.polygamma(1, doubles(points * 300)).tolist() == pytest.approx(want, rel=2e-15, abs=0)
+
+
 def test_nan_stays_nan():
     nan = doubles(math.nan)
     assert dg.igamma(nan, doubles(0)).isnan()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dualgrad.core import dtypes
@@ -54,8 +56,23 @@ def ge(input: Operand, other: Operand) -> Tensor:
     return le(other, input)
 
 
+def _select_bits(condition: Array, input: Array, other: Array, dtype: np.dtype[Any]) -> Array:
+    """`where` without branches, which a processor mispredicts on an irregular mask."""
+    chosen, rest = (np.asarray(x, dtype).view(f"i{dtype.itemsize}") for x in (input, other))
+    keep = condition.astype(np.int8)
+    if not chosen.ndim and not chosen:
+        return (rest & (keep - 1)).view(dtype)
+    if not rest.ndim and not rest:
+        return (chosen & -keep).view(dtype)
+    bits: Array = (chosen ^ rest) & -keep
+    bits ^= rest
+    return bits.view(dtype)
+
+
 @primitive(Pointwise("biufc", conditions=1, half=True))
 def _where(condition: Array, input: Array, other: Array) -> Array:
+    if condition.size >= 4096 and (dtype := np.result_type(input, other)).itemsize <= 8:
+        return _select_bits(condition, input, other, dtype)
     return np.where(condition, input, other)
 
 

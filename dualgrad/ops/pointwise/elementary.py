@@ -10,7 +10,6 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import FLOATING, INEXACT
-from dualgrad.ops.pointwise.arithmetic import pow
 from dualgrad.ops.pointwise.comparison import maximum, where
 from dualgrad.ops.pointwise.logic import isfinite
 from dualgrad.ops.promotion import promote
@@ -34,9 +33,10 @@ def expm1(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE, names="exp2 special.exp2")
-def exp2(input: Tensor) -> Tensor:
+@primitive(INEXACT)
+def exp2(input: Array) -> Array:
     """2 raised to each element."""
-    return pow(2.0, input)
+    return np.exp2(input)
 
 
 @operator(EVERY_FORM)

@@ -11,7 +11,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, ORDERED, Pointwise
-from dualgrad.ops.pointwise.arithmetic import complex, pow
+from dualgrad.ops.pointwise.arithmetic import complex
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.logic import isnan
 from dualgrad.ops.promotion import promote
@@ -42,8 +42,9 @@ def nextafter(input: Array, other: Array) -> Array:
 @primitive(FLOATING)
 def _ldexp(input: Array, other: Array) -> Array:
     """Whole powers go into the exponent, so no intermediate overflows and nothing is rounded."""
-    whole = np.trunc(np.fmin(np.fmax(other, -4096), 4096))
-    fraction = np.where(np.isinf(other), other, np.fmod(other, 1))
+    bounded = np.minimum(np.maximum(other, -4096), 4096)
+    whole = np.trunc(bounded)
+    fraction = np.where(np.isinf(other), other, bounded - whole)
     return np.ldexp(input, whole.astype(np.int32)) * np.exp2(fraction)
 
 
@@ -52,7 +53,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`."""
     if input.is_complex() or other.is_complex():
         input, other = promote("ldexp", input, other)
-        return input * pow(2.0, other)
+        return input * other.exp2()
     return _ldexp(input, other)
 
 

@@ -10,8 +10,9 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, INEXACT
 from dualgrad.ops.pointwise.arithmetic import complex
+from dualgrad.ops.pointwise.comparison import minimum, relu
 from dualgrad.ops.pointwise.elementary import EVERY_FORM
-from dualgrad.ops.promotion import same_dtype
+from dualgrad.ops.promotion import inexact, same_dtype
 from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
 
 
@@ -104,7 +105,9 @@ def angle(input: Tensor) -> Tensor:
     """The argument of each element, in radians: pi for a negative real number."""
     if input.is_complex():
         return atan2(input.imag, input.real)
-    return atan2(0.0, input + 0.0)  # The sum turns -0.0, which is not negative, into 0.0.
+    input = input.to(inexact(input.dtype))
+    # Rounding up keeps NaN, and gives 1 for a negative element and 0 for the others.
+    return minimum(relu(0 - input), 1).ceil() * math.pi
 
 
 @operator(OUT)

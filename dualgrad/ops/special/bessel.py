@@ -39,8 +39,9 @@ class Bessel:
         return value * np.sign(x) if (self.index + order) % 2 else value
 
     def _on_positive_axis(self, x: Array, order: int) -> Array:
-        if self.kind in "jy" or (self.scaled and order):
-            # There SciPy loses the phase of J and Y, and a scaled function's neighbours cancel.
+        if self.kind in "jy":  # Far out, SciPy loses the phase.
+            return piecewise(x, order, x > 10 * _FAR, self._far, self._near)
+        if self.scaled and order:  # Far out, the neighbours cancel.
             return piecewise(x, order, x > _FAR, self._far, self._near)
         return self._near(x if self.scaled else np.minimum(x, 1000), order)
 

@@ -32,9 +32,25 @@ def _cotangent_polynomial(n: int) -> Array:
     return np.convolve(np.polyder(_cotangent_polynomial(n - 1)), [-np.pi, 0, -np.pi])
 
 
+#: The Bernoulli numbers from B14 down to B2.
+_BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
+
+
+def _trigamma(x: Array) -> Array:
+    """Ten terms of the series and Stirling's tail. SciPy's zeta takes a power for each term."""
+    inverse = 1 / (x + 10)
+    square = inverse * inverse
+    total: Array = inverse + square * (0.5 + inverse * np.polyval(_BERNOULLI, square))
+    for k in reversed(range(10)):
+        total += np.square(1 / (x + k))
+    return total
+
+
 def _polygamma_right(x: Array, n: int) -> Array:
     if not n:
         return scipy_special("psi")(x)
+    if n == 1 and x.size > 256:
+        return _trigamma(x)
     return (-1) ** (n + 1) * scipy_special("gamma")(n + 1) * scipy_special("zeta")(n + 1, x)
 
 

@@ -65,7 +65,8 @@ def _overflowed(x: Array, n: Array, kind: Family, m: int) -> Array:
     spreading = kind in (_physicists_hermite, _probabilists_hermite, _laguerre)
     beyond = np.abs(x) > (4 * n + 2 if spreading else 1)
     sign = np.sign(x) ** (n - m) * ((-1) ** n if kind is _laguerre else 1)
-    return np.where(beyond, sign * np.inf, np.nan)
+    constant = kind(np.zeros_like(x), n, m)
+    return np.where(n == m, constant, np.where(beyond, sign * np.inf, np.nan))
 
 
 @primitive(FLOATING)
@@ -74,11 +75,11 @@ def _orthogonal_polynomial(input: Array, degree: Array, kind: Family, order: int
     whole = np.trunc(degree)
     present = (whole >= order) & (whole < np.inf)
     n = np.where(present, whole, order).astype(np.int64)
-    x = np.where(n == order, 0, input.astype(np.float64))  # A constant is one even at infinity.
+    x = input.astype(np.float64, copy=False)
     value = kind(x, n, order)
-    if np.isnan(value).any():
-        value = np.where(np.isnan(value), _overflowed(x, n, kind, order), value)
-    return np.where(present, value, 0).astype(input.dtype)
+    if np.count_nonzero(lost := np.isnan(value)):
+        value = np.where(lost, _overflowed(x, n, kind, order), value)
+    return np.where(present, value, 0).astype(input.dtype, copy=False)
 
 
 def _evaluate(name: str, kind: Family, input: Operand, n: Operand, shifted: bool = False) -> Tensor:

@@ -14,11 +14,10 @@ from dualgrad.ops.registry import ELEMENTWISE, OUT, operator, primitive
 
 @primitive(FLOATING)
 def _logit(input: Array) -> Array:
-    # The odds less 1, on the side where they exceed 1, keep their digits beside a half.
-    excess, smaller = 2 * input - 1, np.minimum(input + 0, 1 - input)  # No -0.0.
-    odds = np.abs(excess) / smaller
-    magnitude = np.where(odds == np.inf, -np.log(smaller), np.log1p(odds))
-    return np.copysign(magnitude, excess)
+    # Beside a half, the logarithm of the rounded odds lacks digits, which one Newton step restores.
+    near = np.minimum(np.maximum(input, 0.375), 0.625)
+    odds, excess = near / (1 - near), (2 * near - 1) / (1 - near)
+    return np.log(input / (1 - input)) + (excess - (odds - 1)) / odds
 
 
 @operator(ELEMENTWISE, names="logit special.logit")
