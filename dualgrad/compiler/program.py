@@ -113,19 +113,7 @@ def _numpy_stage(step: External, places: dict[Node, tuple[int, int]]) -> Stage:
 
 def _summary(steps: Sequence[Step], arena_size: int) -> Iterator[str]:
     in_numpy = sum(isinstance(step, External) for step in steps)
-    yield f"{len(steps) - in_numpy} native kernels, {in_numpy} in NumPy, {arena_size} bytes of arena"
+    yield f"{len(steps) - in_numpy} native kernels, {in_numpy} in NumPy, {arena_size}-byte arena"
     for step in steps:
-        results = ", ".join(f"{x.dtype}{list(x.shape)}" for x in step.writes)
-        if isinstance(step, External):
-            name = step.node.params[0].name if step.node.op == "external" else "copy"
-            yield f"  numpy   {results} = {name}"
-        elif isinstance(step, Loop):
-            names = [x.op for nest in step.nests for x in nest.scalars() if x.args]
-            names += [
-                f"{'reduce' if step.nests[0].reduced else 'scatter'}-{x.combine}"
-                for x in step.nests[0].stores
-                if x.combine
-            ]
-            yield f"  fused   {results} = {' '.join(dict.fromkeys(names)).replace('load', 'gather') or 'copy'}"
-        else:
-            yield f"  product {results} = {' by '.join(str(list(x.shape)) for x in step.writes[0].args)}"
+        kind, what = step.described()
+        yield f"  {kind:8}{', '.join(f'{x.dtype}{list(x.shape)}' for x in step.writes)} = {what}"

@@ -1,9 +1,13 @@
 """The emitted code, against NumPy, on every vector width."""
 
+import functools
+import math
 import os
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import dualgrad as dg
 from dualgrad.compiler.native import jit
@@ -39,13 +43,21 @@ def every_kind_of_float(dtype):
     return np.concatenate([sizes, -sizes]).astype(dtype)
 
 
+def exactly(name, x):
+    if hasattr(np, name):
+        return getattr(np, name)(x.astype(np.longdouble))
+    return np.array([getattr(math, name)(value) for value in x.tolist()])
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sqrt", "sin", "cos"])
+@pytest.mark.parametrize(
+    "name", ["exp", "expm1", "log", "log1p", "tanh", "sqrt", "sin", "cos", "erf", "erfc"]
+)
 def test_vector_math_is_within_4_ulp(name, dtype, target):
     x = every_kind_of_float(dtype)
     got = native(getattr(dg, name), dg.from_numpy(x)).numpy()
     with np.errstate(all="ignore"):
-        exact = getattr(np, name)(x.astype(np.longdouble))
+        exact = exactly(name, x)
         want = exact.astype(dtype)
         special = ~np.isfinite(want) | (x == 0)
         assert not (np.abs(got - exact) > 4 * np.spacing(np.abs(want)))[~special].any()
@@ -78,6 +90,44 @@ def test_reductions(shape, target):
     assert_close(native(function, x, whole), function(x, whole))
     x.view(-1)[3] = np.nan
     assert_close(native(function, x, whole), function(x, whole))
+
+
+@st.composite
+def convolutions(draw):
+    rank, groups, small = draw(st.integers(1, 2)), draw(st.integers(1, 2)), st.integers(1, 3)
+    kernel, stride, dilation = ([draw(small) for _ in range(rank)] for _ in range(3))
+    size = [(k - 1) * d + draw(st.integers(1, 12)) for k, d in zip(kernel, dilation, strict=True)]
+    channels, outputs = draw(small), draw(st.sampled_from([1, 3, 9]))
+    padding = [draw(st.integers(0, 4)) for _ in range(rank)]
+    shapes = (draw(small), groups * channels, *size), (groups * outputs, channels, *kernel)
+    return shapes, {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+
+@settings(max_examples=40)
+@given(convolutions())
+def test_convolutions_and_their_adjoints(case):
+    shapes, options = case
+    convolve = functools.partial((dg.conv1d, dg.conv2d)[len(shapes[0]) - 3], **options)
+
+    def function(x, w):
+        y, pull = dg.func.vjp(convolve, x, w)
+        return y, pull(y.sin())
+
+    x, w = (dg.randn(shape, dtype=dg.float64) for shape in shapes)
+    assert_close(native(function, x, w), function(x, w))
+
+
+@pytest.mark.parametrize(
+    "options", [(2,), (3, 2, 1), (2, 1, 1, 2, True), ((1, 3), 3, (0, 1), 1, True)]
+)
+def test_max_pooling_with_ties_and_nan(options):
+    def function(x):
+        return dg.functional.max_pool2d_with_indices(x, *options)
+
+    x = dg.tensor(
+        np.random.default_rng(0).choice([-np.inf, -np.inf, 0, 1, 1, np.nan], (2, 3, 7, 19))
+    )
+    assert_close(native(function, x), function(x))
 
 
 def test_long_single_precision_sums_are_accurate():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -56,7 +57,7 @@ def _power(x: Value, exponent: float) -> Value:
     if exponent == -1:
         return 1 / x
     if exponent not in (1, 2, 3, 4):
-        return _from_libm("pow")(x, x.code.constant(x.scalar, exponent))
+        return vector_math.from_libm("pow", x, x.code.constant(x.scalar, exponent))
     return x if exponent == 1 else _power(x, exponent - 1) * x
 
 
@@ -75,23 +76,18 @@ def _require(condition: Value, *_: Any) -> Value:
     return condition
 
 
-def _from_libm(name: str) -> Callable[..., Value]:
-    def call(*args: Value) -> Value:
-        code, scalar = args[0].code, args[0].scalar
-        symbol, lanes = name + "f" * (scalar == "float"), max(arg.lanes for arg in args)
-        rows = ([arg.lane(i) for arg in args] for i in range(lanes))
-        return code.vector([code.call(symbol, scalar, *row) for row in rows])
-
-    return call
+def _logaddexp(a: Value, b: Value) -> Value:
+    gap = a.equals(b).select(0, (a - b).intrinsic("fabs"))  # Equal infinities have no difference.
+    return maximum(a, b) + vector_math.log1p(vector_math.exp(-gap))
 
 
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-_LIBM = ["sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh"]
-_LIBM += ["atanh", "erf", "erfc", "exp2", "log2", "log10", "hypot", "pow"]
-_VECTORISED = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid"]
+_LIBM = ["tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"]
+_LIBM += ["log2", "log10", "hypot", "pow", "fmod", "nextafter"]
+_VECTORISED = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"]
 
 #: Each function with the NumPy kinds of operand that it takes.
 FUNCTIONS: dict[str, tuple[str, Callable[..., Value]]] = {
@@ -118,9 +114,12 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Value]]] = {
     "bitwise_not": ("ib", lambda x: x ^ -1),
     "check_index": ("i", _check_index),
     "require": ("b", _require),
+    "round": ("f", _intrinsic("roundeven")),
+    "signbit": ("f", lambda x: x.convert("bitcast", f"i{8 * BYTES[x.scalar]}") < 0),
+    "logaddexp": ("f", _logaddexp),
     "rsqrt": ("f", lambda x: _power(x, -0.5)),
     **{name: ("f", _intrinsic(name)) for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
-    **{name: ("f", _from_libm(name)) for name in _LIBM},
+    **{name: ("f", functools.partial(vector_math.from_libm, name)) for name in _LIBM},
     **{name: ("f", getattr(vector_math, name)) for name in _VECTORISED},
 }
 
@@ -132,6 +131,6 @@ def is_native(name: str, dtype: np.dtype[Any]) -> bool:
 
 def cost_of(name: str) -> int:
     """Roughly how many simple instructions a function is worth."""
-    if name in _LIBM or name in _VECTORISED:
+    if name in (*_LIBM, *_VECTORISED, "logaddexp"):
         return 20
     return 7 if name in ("true_divide", "sqrt", "rsqrt", "power") else int(name != "copy")

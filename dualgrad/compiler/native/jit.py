@@ -69,7 +69,8 @@ def module_text(functions: dict[str, Function], target: Target) -> str:
     """One module with the given functions, by name."""
     declarations = sorted({line for code in functions.values() for line in code.declarations})
     bits = 8 * target.vector_bytes
-    attributes = f'attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}'
+    widths = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+    attributes = f"attributes #0 = {{ nounwind {widths} }}"
     return "\n".join(
         [*declarations, *(code.text(name) for name, code in functions.items()), attributes]
     )

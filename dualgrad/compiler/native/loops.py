@@ -238,6 +238,10 @@ class _Emitter:
         if scalar.op != "load":
             return FUNCTIONS[scalar.op][1](*args, *scalar.params)
         addresses = self._addresses(scalar, at, values, lanes)
+        if len(addresses) > 1 and self._step(scalar) == 2 and not scalar.args:
+            evens = [*range(0, lanes, 2), *range(lanes + 1 + lanes % 2, 2 * lanes, 2)]
+            low, high = (addresses[0].at(kind, i).load(kind, lanes) for i in (0, lanes - 1))
+            return low.shuffle(evens, high)
         if len(addresses) == 1:
             return addresses[0].load(kind, lanes if self._step(scalar) else 1)
         return code.vector([address.load(kind) for address in addresses])

@@ -203,6 +203,11 @@ class _Emitter:
         ) -> Sequence[Value]:
             if level < len(depth):
                 extent, left_stride, right_stride = depth[level]
+                if level == len(depth) - 1 and isinstance(extent, int) and extent <= 5:
+                    for k in range(extent):
+                        place = (left + k * left_stride, right.at(kind, k * right_stride))
+                        totals = accumulate(level + 1, *place, rows, totals)
+                    return totals
                 return code.loop(
                     0,
                     extent,

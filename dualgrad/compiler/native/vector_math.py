@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
+
+import numpy as np
 
 from dualgrad.compiler.native.ir import Value
 
@@ -56,10 +59,11 @@ def _power_of_two(n: Value) -> Value:
     return (bits << form.mantissa).convert("bitcast", n.scalar)
 
 
-def _split_exp(x: Value) -> tuple[Value, Value]:
-    """n and q with exp(x) = 2**n * (1 + q)."""
+def _split_exp(x: Value, small: Value | None = None) -> tuple[Value, Value]:
+    """n and q with exp(x + small) = 2**n * (1 + q)."""
     n = nearest_multiple(x, 1 / math.log(2))
     r = n.fma(-_LOG2_LOW, n.fma(-_LOG2_HIGH, x))
+    r = r if small is None else r + small
     series = [1 / math.factorial(k) for k in range(2, _FORMATS[x.scalar].exp_terms + 1)]
     return n, (r * r).fma(polynomial(r, series), r)
 
@@ -68,10 +72,13 @@ def exp(x: Value) -> Value:
     form = _FORMATS[x.scalar]
     reach = (form.bias + form.mantissa + 2) * math.log(2)
     n, q = _split_exp(clamp(x, -reach, reach))
-    # Scaling in two halves lets the result overflow, or become denormal, by itself.
+    return _scaled(q + 1, n)
+
+
+def _scaled(x: Value, n: Value) -> Value:
+    """x * 2**n. Scaling in two halves lets the result overflow, or become denormal, by itself."""
     half = nearest_multiple(n, 0.5)
-    scale = _power_of_two(half)
-    return q.fma(scale, scale) * _power_of_two(n - half)
+    return x * _power_of_two(half) * _power_of_two(n - half)
 
 
 def _moderate_expm1(x: Value) -> Value:
@@ -118,3 +125,83 @@ def log1p(x: Value) -> Value:
     u = x + 1
     lost = ((u > 0) & (u < math.inf)).select((x - (u - 1)) / u, 0)
     return u.equals(1).select(x, log(u) + lost)
+
+
+def from_libm(name: str, *args: Value) -> Value:
+    """The C library's function, one lane at a time."""
+    code, scalar = args[0].code, args[0].scalar
+    symbol, lanes = name + "f" * (scalar == "float"), max(arg.lanes for arg in args)
+    rows = ([arg.lane(i) for arg in args] for i in range(lanes))
+    return code.vector([code.call(symbol, scalar, *row) for row in rows])
+
+
+@cache
+def _erfc_coefficients() -> list[float]:
+    """(1 + 2 x) exp(x**2) erfc(x) is nearly constant, and is fitted in u = x / (x + 2)."""
+
+    def flattened(u: float) -> float:
+        x = 2 * u / (1 - u)
+        return (1 + 2 * x) * math.exp(x * x) * math.erfc(x)
+
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(flattened), 10, (0, 0.85))
+    return [float(c) for c in fit.convert(kind=np.polynomial.Polynomial).coef]
+
+
+def _erfc_of_size(size: Value) -> Value:
+    size = (size > 10.5).select(10.5, size)
+    # The square of the leading 12 bits is exact, so the exponent loses nothing.
+    top = (size.convert("bitcast", "i32") & -4096).convert("bitcast", "float")
+    n, q = _split_exp(-(top * top), (top - size) * (top + size))
+    rest = polynomial(size / (size + 2), _erfc_coefficients()) / size.fma(2, 1)
+    return _scaled(q.fma(rest, rest), n)
+
+
+def erfc(x: Value) -> Value:
+    if x.scalar == "double":
+        return from_libm("erfc", x)
+    tail = _erfc_of_size(x.intrinsic("fabs"))
+    return (x < 0).select(2 - tail, tail)
+
+
+def erf(x: Value) -> Value:
+    if x.scalar == "double":
+        return from_libm("erf", x)
+    series = [(-1) ** k / math.factorial(k) / (k + 0.5) / math.sqrt(math.pi) for k in range(9)]
+    size = x.intrinsic("fabs")
+    far = (1 - _erfc_of_size(size)).intrinsic("copysign", x)
+    return (size < 0.8).select(x * polynomial(x * x, series), far)
+
+
+# Half of pi in three parts. The first two have 33 bits, so their products with n < 2**20 are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
+
+
+def _sine(name: str, x: Value, quarter_turns: int) -> Value:
+    """sin(x + quarter_turns * pi / 2), reduced in double precision."""
+    single = x.scalar == "float"
+    r = x.convert("fpext", "double") if single else x
+    n = nearest_multiple(r, 2 / math.pi)
+    for part in _HALF_PI:
+        r = n.fma(-part, r)
+    r = r.convert("fptrunc", "float") if single else r
+    z, terms = r * r, range(1, 5 if single else 9)
+    sine = (r * z).fma(polynomial(z, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    cosine = polynomial(z, [(-1) ** k / math.factorial(2 * k) for k in range(terms.stop + 1)])
+    bits = (n + (_shifter(n) + quarter_turns)).convert("bitcast", "i64").convert("trunc", "i32")
+    value = (bits & 1).equals(0).select(sine, cosine)
+    value = (bits & 2).equals(0).select(value, -value)
+
+    result = x.code.stack(x.scalar, x.lanes)
+    result.store(value if quarter_turns else x.equals(0).select(x, value))
+    is_huge = x.intrinsic("fabs") > 1e5
+    with x.code.when(is_huge.any()):
+        result.store(is_huge.select(from_libm(name, x), result.load(x.scalar, x.lanes)))
+    return result.load(x.scalar, x.lanes)
+
+
+def sin(x: Value) -> Value:
+    return _sine("sin", x, 0)
+
+
+def cos(x: Value) -> Value:
+    return _sine("cos", x, 1)

@@ -70,6 +70,10 @@ class Step:
     #: Whether it may stop the program, which must then have changed nothing.
     may_fail: bool
 
+    def described(self) -> tuple[str, str]:
+        """Its kind and its work, for `explain`."""
+        raise NotImplementedError
+
 
 @dataclass(eq=False)
 class Loop(Step):
@@ -79,6 +83,14 @@ class Loop(Step):
     #: The buffer that it only copies, if so. The copy is dropped if both can share one place.
     copies: Node | None = None
 
+    def described(self) -> tuple[str, str]:
+        first = self.nests[0]
+        computed = [x for nest in self.nests for x in nest.scalars() if x.args]
+        names = ["gather" if x.op == "load" else x.op for x in computed]
+        how = "reduce" if first.reduced else "scatter"
+        names += [f"{how}-{store.combine}" for store in first.stores if store.combine]
+        return "fused", " ".join(dict.fromkeys(names)) or "copy"
+
 
 @dataclass(eq=False)
 class Product(Step):
@@ -86,6 +98,9 @@ class Product(Step):
 
     left: Layout
     right: Layout
+
+    def described(self) -> tuple[str, str]:
+        return "product", " by ".join(str(list(x.shape)) for x in self.writes[0].args)
 
 
 @dataclass(eq=False)
@@ -96,3 +111,6 @@ class External(Step):
     operands: list[Layout]
     #: The node for each result that is used, by position.
     results: dict[int, Node] = field(default_factory=dict)
+
+    def described(self) -> tuple[str, str]:
+        return "numpy", self.node.params[0].name if self.node.op == "external" else "copy"
