@@ -107,7 +107,7 @@ def _publish(kind: _Kind) -> None:
     for function, suffix, extent in variants:
         function.__doc__ = (
             f"{kind.summary}, along {extent}.\n\n"
-            f"`{'s' if suffix else 'n'}` gives the whole signal's length, to which the input is cut "
+            f"`{'s' if suffix else 'n'}` is the whole signal's length, to which the input is cut "
             "or filled with zeros.\n`norm` names the direction that divides by it: 'backward' (the "
             "default) or 'forward'.\nWith 'ortho', both divide by its square root."
         )

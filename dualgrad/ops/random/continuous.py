@@ -38,7 +38,7 @@ def uniform_(
     check_floats("uniform_", parts)
     if not 0 <= to - from_ <= dtypes.finfo(parts.dtype).max:
         raise RuntimeError(
-            f"uniform_: needs ordered bounds whose distance fits {parts.dtype}, got {from_} and {to}"
+            f"uniform_: needs rising bounds whose distance fits {parts.dtype}, got {from_} and {to}"
         )
     draws = rand_like(parts, generator=generator)
     if (from_, to) != (0, 1):

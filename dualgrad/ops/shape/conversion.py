@@ -80,6 +80,8 @@ def to(
     devices.check_device(device)
     result = input
     if dtype is not None and (dtype := dtypes.as_dtype(dtype)).numpy is not input._data.dtype:
+        if 0 in input._data.strides:
+            check_fits("to", input._data.shape, dtype)
         result = _cast(input, dtype)
     if memory_format not in (None, PRESERVE):
         result = contiguous(result, memory_format)
