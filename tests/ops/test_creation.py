@@ -58,6 +58,19 @@ def test_a_narrow_kaiser_window_does_not_overflow():
     assert dg.kaiser_window(3, False, 1000).tolist() == [0, 1, 0]
 
 
+def test_empty_tensors_take_the_shape_and_dtype_asked_for():
+    x = dg.empty(2, 3, dtype=dg.int8)
+    for made in (x, dg.empty_like(x), x.new_empty(2, 3)):
+        assert dg.is_tensor(made) and (made.shape, made.dtype) == ((2, 3), dg.int8)
+
+
+@pytest.mark.parametrize("share", [dg.as_tensor, dg.from_numpy, dg.from_dlpack])
+def test_arrays_are_shared(share):
+    source = np.ones(2)
+    share(source).add_(1)
+    assert source.tolist() == [2, 2] and not dg.is_tensor(source)
+
+
 def test_chosen_layouts():
     assert dg.empty_strided((2, 3), (1, 4)).stride() == (1, 4)
     assert dg.empty_permuted((2, 3, 4), (1, 2, 0)).stride() == (1, 8, 2)

@@ -13,7 +13,9 @@ def test_istft_undoes_stft(n_fft, hop, width, normalized, dtype):
     signal = dg.randn(2, 3, 61, dtype=dtype)
     framing = (n_fft, hop, width, dg.hann_window(width, dtype=dg.float64))
     spectra = signal.stft(*framing, normalized=normalized)
-    back = spectra.istft(*framing, normalized=normalized, length=61, return_complex=dtype.is_complex)
+    back = spectra.istft(
+        *framing, normalized=normalized, length=61, return_complex=dtype.is_complex
+    )
     assert_close(back, signal)
 
 

@@ -160,7 +160,10 @@ WEIGHTS = np.array([[0, 1, 0, 3, 4, 0], [5, 0, 1, 1, 0, 1]])
 @pytest.mark.parametrize("scale", [1e-320, 1, 3e307])
 def test_multinomial_with_replacement(scale):
     weights = doubles(WEIGHTS * scale)
-    for draws in (dg.multinomial(weights, N, True), weights.expand(N, 2, 6).multinomial(1)[..., 0].T):
+    for draws in (
+        dg.multinomial(weights, N, True),
+        weights.expand(N, 2, 6).multinomial(1)[..., 0].T,
+    ):
         for row, law in zip(draws, WEIGHTS / 8, strict=True):
             assert_counts(row, law)
 

@@ -176,6 +176,8 @@ def test_queries():
     x = dg.zeros(2, 3, dtype=dg.int16)
     assert (x.nelement(), x.ndimension(), x.itemsize, x.nbytes) == (6, 2, 2, 12)
     assert x.is_same_size(x.float()) and not x.is_same_size(x.T)
+    assert x.half().is_floating_point() and not x.cfloat().is_floating_point()
+    assert x.cfloat().is_complex() and not x.is_complex()
     assert x.is_signed() and not x.byte().is_signed()
     assert dg.tensor([0.5]).is_nonzero() and not x[0, 0].is_nonzero()
     assert dg.tensor(2.5).__long__() == 2

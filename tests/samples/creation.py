@@ -48,7 +48,9 @@ OPS = [
     *(
         Op(
             name,
-            lambda t: [call(*size, k) for size in [(2, 4), (4, 2), (0, 2), (2, 0)] for k in range(-5, 6, 2)],
+            lambda t: [
+                call(*size, k) for size in [(2, 4), (4, 2), (0, 2), (2, 0)] for k in range(-5, 6, 2)
+            ],
             lambda row, col, k, name=name: np.array(getattr(np, name)(row, k, col)),
         )
         for name in ("tril_indices", "triu_indices")
@@ -74,10 +76,9 @@ OPS = [
     ),
 ]
 
-_FROM_DATA = ["tensor", "as_tensor", "from_numpy", "from_dlpack", "is_tensor", "Tensor.__init__"]
-_FROM_MEMORY = ["frombuffer", "from_file", "asarray", "Tensor.new", "Tensor.new_tensor"]
-_LAID_OUT = ["empty_strided", "empty_permuted", "Tensor.new_empty_strided"]
+_FROM_DATA = "as_tensor from_numpy from_dlpack is_tensor frombuffer from_file asarray Tensor.new"
+_EMPTY = "empty empty_like empty_strided empty_permuted Tensor.new_empty Tensor.new_empty_strided"
 ELSEWHERE = {
-    **dict.fromkeys([*_FROM_DATA, "empty", "empty_like", "Tensor.new_empty"], "core/test_tensor.py"),
-    **dict.fromkeys([*_FROM_MEMORY, *_LAID_OUT], "ops/test_creation.py"),
+    **dict.fromkeys(["tensor", "Tensor.__init__"], "core/test_tensor.py"),
+    **dict.fromkeys(f"{_FROM_DATA} Tensor.new_tensor {_EMPTY}".split(), "ops/test_creation.py"),
 }

@@ -115,12 +115,21 @@ OPS = [
     ),
     Op(
         "as_strided",
-        lambda t: [call(t(2, 3), (2, 2), (1, 2), 1), call(t(3), (2, 3), (0, 1)), call(t(2), (0,), (9,))],
+        lambda t: [
+            call(t(2, 3), (2, 2), (1, 2), 1),
+            call(t(3), (2, 3), (0, 1)),
+            call(t(2), (0,), (9,)),
+        ],
         dtypes="fc",
     ),
     Op(
         "diagonal",
-        lambda t: [call(t(3, 2)), call(t.strided(2, 2, 3), 1, 0, 2), call(t(2, 3), -1), call(t(2, 2), 5)],
+        lambda t: [
+            call(t(3, 2)),
+            call(t.strided(2, 2, 3), 1, 0, 2),
+            call(t(2, 3), -1),
+            call(t(2, 2), 5),
+        ],
         np.diagonal,
         "fci",
     ),
@@ -130,7 +139,12 @@ OPS = [
     *(
         Op(
             name,
-            lambda t: [call(t(3, 2)), call(t.strided(2, 2, 3), 1), call(t(3, 3), -1), call(t(0, 2))],
+            lambda t: [
+                call(t(3, 2)),
+                call(t.strided(2, 2, 3), 1),
+                call(t(3, 3), -1),
+                call(t(0, 2)),
+            ],
             getattr(np, name),
             "fcib",
         )
@@ -196,12 +210,12 @@ OPS = [
 ]
 
 _QUERIES = "ndimension itemsize nbytes is_same_size is_signed is_nonzero is_set_to is_inference"
-_QUERIES += " is_pinned is_cpu is_cuda __long__ cuda chalf"
+_QUERIES += " is_pinned is_cpu is_cuda __long__ cuda chalf nelement is_complex is_floating_point"
 _IN_PLACE = "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ as_strided_ resize_ resize_as_ set_"
 ELSEWHERE = {
-    **dict.fromkeys(["numel", "is_complex", "is_floating_point"], "core/test_tensor.py"),
     **{f"Tensor.{name}": "ops/test_shape.py" for name in f"{_QUERIES} {_IN_PLACE}".split()},
     **dict.fromkeys(
-        ["broadcast_shapes", "result_type", "_make_dual_copy", "_fw_primal_copy"], "ops/test_shape.py"
+        ["broadcast_shapes", "result_type", "_make_dual_copy", "_fw_primal_copy"],
+        "ops/test_shape.py",
     ),
 }

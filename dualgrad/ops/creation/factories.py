@@ -188,6 +188,8 @@ def arange(
     """Evenly spaced values from `start` up to, but without, `end`. One argument is the end."""
     bounds = (0, start, step) if end is None else (start, end, step)
     first, last, stride = read_bounds("arange", *bounds)
+    if options.get("dtype") is dtypes.int64 and abs(stride) >= 1:
+        first, last, stride = int(first), int(last), int(stride)
     exact = isinstance(first + last + stride, int)
     count = -((first - last) // stride) if exact else (last - first) / stride
     values = progression("arange", first, stride, count)

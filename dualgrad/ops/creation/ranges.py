@@ -32,7 +32,7 @@ def closed_range(
 
 
 def _spaced(name: str, start: Operand, end: Operand, steps: int, dtype: DType | None) -> Tensor:
-    """Evenly spaced values in double precision."""
+    """Evenly spaced values in double precision. For an integer dtype, the ends are truncated."""
     ends = [promotion.as_operand(name, x) for x in (start, end)]
     if any(isinstance(x, Tensor) and x.ndim for x in ends):
         raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
@@ -41,7 +41,7 @@ def _spaced(name: str, start: Operand, end: Operand, steps: int, dtype: DType | 
     if wide.is_complex and not dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends do not fit {dtype}; pass a complex dtype")
     check_fits(name, as_shape(name, steps), wide)
-    if name == "linspace" and not dtype.is_inexact:
+    if not dtype.is_inexact:
         ends = [promotion.convert(x, dtypes.int64) for x in ends]
     # Each half counts from its own end, so both ends are exact. Halving first cannot overflow.
     first, last = (promotion.convert(x, wide) for x in ends)

@@ -17,7 +17,7 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.generator import Generator, default_generator
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, DType
 from dualgrad.ops.checks import require
 from dualgrad.ops.families import FLOATING, RANDOM
 from dualgrad.ops.random.basic import check_floats, unit_doubles
@@ -87,9 +87,14 @@ def _gamma_quantile(concentration: Array, draw: Array) -> Array:
     return draw.copy()
 
 
+def _least(dtype: DType) -> float:
+    """What small draws are raised to. Half precision needs its subnormal numbers for range."""
+    return 2.0**-24 if dtype is dtypes.float16 else dtypes.finfo(dtype).tiny
+
+
 def _gamma_doubles(concentration: Tensor, generator: Generator | None) -> Tensor:
     draw = _draw_gamma(concentration, generator or default_generator)
-    return _gamma_quantile(concentration, draw.clamp(min=dtypes.finfo(draw.dtype).tiny))
+    return _gamma_quantile(concentration, draw.clamp(min=_least(draw.dtype)))
 
 
 @operator()
@@ -97,7 +102,7 @@ def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor
     """Positive draws from gamma distributions of scale 1, differentiable by the concentrations."""
     check_floats("_standard_gamma", input)
     draws = _gamma_doubles(input.double(), generator)
-    return draws.clamp(min=dtypes.finfo(input.dtype).tiny).to(input.dtype)
+    return draws.clamp(min=_least(input.dtype)).to(input.dtype)
 
 
 @operator()
@@ -106,8 +111,8 @@ def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tens
     check_floats("_sample_dirichlet", input)
     require(input > 0, RuntimeError, "_sample_dirichlet: concentrations must be positive")
     # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm survives where small draws would underflow.
-    a, limits = input.double(), dtypes.finfo(input.dtype)
+    a, below_one = input.double(), 1 - dtypes.finfo(input.dtype).eps / 2
     logs = _gamma_doubles(a + 1, generator).log() + (-unit_doubles(a.shape, generator)).log1p() / a
     weights = (logs - logs.detach().amax(-1, keepdim=True)).exp() if logs.numel() else logs
     shares = weights / weights.sum(-1, keepdim=True)
-    return shares.clamp(limits.tiny, 1 - limits.eps / 2).to(input.dtype)
+    return shares.clamp(_least(input.dtype), below_one).to(input.dtype)

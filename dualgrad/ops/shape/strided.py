@@ -78,12 +78,12 @@ def _within(input: Tensor, shape: Shape, strides: Index, offset: int) -> Tensor 
     if 0 in shape:
         return lattice(source, shape, ((0,) * source.ndim,) * len(shape), (0,) * source.ndim)
     moves = []
-    for distance in (offset, *[s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)]):
+    for distance, taken in zip((offset, *strides), (True, *[n > 1 for n in shape]), strict=True):
         move, rest = [], distance
         for size, stride in zip(source.shape, source.stride(), strict=True):
             count, rest = divmod(rest, stride) if size > 1 and stride > 0 else (0, rest)
             move.append(count)
-        if rest or distance < 0:
+        if (rest and taken) or distance < 0:
             return None
         moves.append(tuple(move))
     start, *steps = moves
