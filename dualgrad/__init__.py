@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from dualgrad import autograd, constants, fft, func, functional, linalg, nn, ops, optim, special
 from dualgrad.autograd import copies as _copies
 from dualgrad.compiler import compile as compile
+from dualgrad.compiler import get_num_threads, set_num_threads
 from dualgrad.constants import *
 from dualgrad.core.devices import device, layout, memory_format
 from dualgrad.core.dtypes import (
@@ -81,12 +82,13 @@ __all__ = [
     "get_rng_state", "set_rng_state",
     "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled",
     "inference_mode", "is_inference_mode_enabled",
-    "vmap", "gradcheck", "gradgradcheck",
+    "vmap", "gradcheck", "gradgradcheck", "get_num_threads", "set_num_threads",
 ]
 # fmt: on
 
 if TYPE_CHECKING:
     from dualgrad import cuda as cuda
+    from dualgrad import distributions as distributions
     from dualgrad import quasirandom as quasirandom
     from dualgrad import testing as testing
     from dualgrad.gradcheck import gradcheck

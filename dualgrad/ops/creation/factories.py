@@ -188,10 +188,11 @@ def arange(
     """Evenly spaced values from `start` up to, but without, `end`. One argument is the end."""
     bounds = (0, start, step) if end is None else (start, end, step)
     first, last, stride = read_bounds("arange", *bounds)
-    if options.get("dtype") is dtypes.int64 and abs(stride) >= 1:
-        first, last, stride = int(first), int(last), int(stride)
-    exact = isinstance(first + last + stride, int)
+    exact, dtype = isinstance(first + last + stride, int), options.get("dtype")
     count = -((first - last) // stride) if exact else (last - first) / stride
+    if dtype and not dtypes.as_dtype(dtype).is_inexact and abs(stride) >= 1:
+        first, stride = int(first), int(stride)  # Integers must be evenly spaced too.
+        count = -((first - int(last)) // stride) if dtype is dtypes.int64 else count
     values = progression("arange", first, stride, count)
     return make("arange", values.to, dtypes.int64 if exact else dtypes.get_default_dtype(), options)
 

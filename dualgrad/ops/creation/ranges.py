@@ -8,7 +8,7 @@ from typing import Unpack
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_shape
+from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType, Operand
 from dualgrad.ops import promotion
@@ -86,7 +86,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
 def _band(name: str, row: int, col: int, low: int, high: int, options: Options) -> Tensor:
     """The indices of the elements from diagonal `low` up to, but without, diagonal `high`."""
     row, col = as_shape(name, (row, col))
-    low, high = (max(-row, min(diagonal, col)) for diagonal in (low, high))
+    low, high = (max(-row, min(diagonal, col)) for diagonal in as_ints(name, (low, high)))
     top, bottom = max(0, 1 - high), min(row, col - low) if col else 0
     check_fits(name, (max(0, bottom - top),), dtypes.int64)
     rows = np.arange(top, bottom, dtype=np.int64)

@@ -21,10 +21,12 @@ from dualgrad.ops.registry import operator
 def _window(
     name: str, length: int, periodic: bool, symmetric: Callable[[int], Array], options: Options
 ) -> Tensor:
+    (length,) = as_shape(name, length)
+
     def build(dtype: DType) -> Tensor:
         if not dtype.is_inexact:
             raise RuntimeError(f"{name}: expected a floating-point dtype, got {dtype}")
-        check_fits(name, as_shape(name, length), dtypes.float64)
+        check_fits(name, (length,), dtypes.float64)
         values = symmetric(length + periodic)[:length] if length > 1 else np.ones(length)
         return constant(values.astype(dtype.numpy))
 
@@ -64,7 +66,7 @@ def hamming_window(
     """`alpha - beta cos(t)` over one turn."""
 
     def symmetric(length: int) -> Array:
-        return alpha - beta + 2 * beta * np.hanning(length)
+        return float(alpha - beta) + 2 * float(beta) * np.hanning(length)
 
     return _window("hamming_window", window_length, periodic, symmetric, options)
 
@@ -78,7 +80,8 @@ def kaiser_window(
     def symmetric(length: int) -> Array:
         from scipy.special import i0e  # `np.kaiser` overflows above a beta of 700.
 
-        heights = abs(beta) * np.sqrt(1 - np.linspace(-1, 1, length) ** 2)
-        return quiet().run(lambda: i0e(heights) / i0e(beta) * np.exp(heights - abs(beta)))
+        peak = abs(float(beta))
+        heights = peak * np.sqrt(1 - np.linspace(-1, 1, length) ** 2)
+        return quiet().run(lambda: i0e(heights) / i0e(peak) * np.exp(heights - peak))
 
     return _window("kaiser_window", window_length, periodic, symmetric, options)

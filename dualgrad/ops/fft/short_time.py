@@ -47,7 +47,7 @@ def _framing(
 
 
 def _padded(signal: Tensor, margin: int, mode: str) -> Tensor:
-    *batch, length = signal.shape
+    (*batch, length), margin = signal.shape, int(margin)
     if mode == "constant":
         return embed(signal, (*batch, length + 2 * margin), (..., slice(margin, margin + length)))
     if mode not in _NUMPY_PADDING:

@@ -8,11 +8,12 @@ import numpy as np
 
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, wrap_dim
-from dualgrad.core.tensor import Tensor, wrap
+from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.factories import zeros
+from dualgrad.ops.creation.data import constant
+from dualgrad.ops.creation.factories import iota, zeros
 from dualgrad.ops.registry import COPY, INPLACE, METHOD, OUT, operator
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.lattice import Index, Steps, add_at_lattice, lattice, step_along
@@ -36,7 +37,9 @@ def _diagonal(
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
     shape = input._data.shape
-    dims, steps, start = _diagonal("diagonal", len(shape), *as_ints("diagonal", offset), dim1, dim2)
+    dims, steps, start = _diagonal(
+        "diagonal", len(shape), *as_ints("diagonal", (offset, dim1, dim2))
+    )
     length = max(0, min([shape[dim] - start[dim] for dim in dims]))
     return lattice(
         input, (*[n for d, n in enumerate(shape) if d not in dims], length), steps, start
@@ -48,7 +51,8 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     """Square matrices of zeros, with the last dimension's elements on a diagonal."""
     if not input.ndim:
         raise IndexError("diag_embed: a 0-d tensor has no last dimension; unsqueeze it first")
-    (offset,), (*shape, length) = as_ints("diag_embed", offset), input._data.shape
+    offset, dim1, dim2 = as_ints("diag_embed", (offset, dim1, dim2))
+    *shape, length = input._data.shape
     dims, steps, start = _diagonal("diag_embed", len(shape) + 2, offset, dim1, dim2)
     for dim in sorted(dims):
         shape.insert(dim, length + abs(offset))
@@ -73,20 +77,17 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.reshape(-1), offset)
 
 
-def _mask(rows: int, columns: int, diagonal: int) -> Tensor:
-    array = np.tri(rows, columns, max(-rows, min(diagonal, columns)), bool)
-    array.flags.writeable = False  # Tells a trace that it may keep the value.
-    return wrap(array)
-
-
-_small_mask = functools.lru_cache(64)(_mask)
+_small_mask = functools.lru_cache(64)(np.tri)
 
 
 def _on_or_below(name: str, shape: Shape, diagonal: int) -> Tensor:
     if len(shape) < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {shape}")
     rows, columns = shape[-2:]
-    return (_small_mask if rows * columns <= 2**16 else _mask)(rows, columns, int(diagonal))
+    diagonal = max(-rows, min(as_ints(name, diagonal)[0], columns))
+    if rows * columns <= 2**16:
+        return constant(_small_mask(rows, columns, diagonal, bool).copy())
+    return iota(columns) <= (iota(rows)[:, None] + diagonal)
 
 
 @operator(METHOD | INPLACE | OUT)
