@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core import shapes
-from dualgrad.core.types import Shape
+from dualgrad.core.types import Array, Shape
 
 Matrix = tuple[tuple[int, ...], ...]
 #: The kinds of node that never have a buffer of their own.
@@ -94,6 +94,12 @@ class Graph:
 
     def fill(self, value: Any, shape: Shape, dtype: np.dtype[Any]) -> Node:
         return self.node("fill", (), (value,), shape, dtype)
+
+    def constant(self, array: Array) -> Node:
+        """An array that will not change."""
+        if array.size == 1:
+            return self.fill(array.item(), array.shape, array.dtype)
+        return self.node("array", (), (array,), array.shape, array.dtype)
 
     def map(self, name: str, *args: Node, params: Any = (), dtype: Any = None) -> Node:
         shape = shapes.broadcast(name, *[arg.shape for arg in args])

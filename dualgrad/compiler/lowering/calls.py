@@ -70,7 +70,7 @@ def _folded(graph: Graph, primitive: Primitive, args: Sequence[Node], result: Ar
     # A view or a loop over an index costs less than loading its result would.
     cheap = primitive.family.aliases or any(arg.op == "iota" for arg in args)
     if primitive.name == "constant" or (result.size <= FOLD_LIMIT and not cheap):
-        return graph.node("array", (), (result.copy(),), result.shape, result.dtype)
+        return graph.constant(result.copy())
     return None
 
 

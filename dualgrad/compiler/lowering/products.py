@@ -10,7 +10,7 @@ from dualgrad.core.types import Shape
 
 
 def contract(graph: Graph, left: Node, right: Node, batch: int, rows: int) -> Node:
-    """[batch, rows, depth] by [batch, depth, columns], given how many batch and row dims there are."""
+    """[batch, rows, depth] by [batch, depth, columns], given the counts of batch and row dims."""
     outer, depth, columns = left.shape[: batch + rows], left.shape[batch + rows :], right.shape[-1]
     shape = (*outer, columns)
     if left.dtype.kind == "f" and min(math.prod(outer[batch:]), math.prod(depth), columns - 1) > 1:

@@ -182,7 +182,7 @@ def _window_argmax(
     def positions(inside: bool) -> Node:
         flat = flat_positions(window_starts(window, counts, inside), size).astype(narrow)
         flat = np.minimum(flat, math.prod(size) - 1) if inside else flat
-        return graph.node("array", (), (flat,), counts, narrow)
+        return graph.constant(flat)
 
     best, index, corner = (
         graph.fill(lowest(input.dtype), shape, input.dtype),

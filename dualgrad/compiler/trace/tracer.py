@@ -102,10 +102,9 @@ class Tracer(Ground):
 
     def _window(self, array: Array) -> _Window:
         if not self.knows(array):
-            if array.ndim or array.flags.writeable or array.base is not None:
+            if array.flags.writeable or array.base is not None:  # Else it is a shared constant.
                 self.untraceable("a tensor that was reached in a way that cannot be guarded")
-            value = array.item() if array.size == 1 else 0
-            self._own(array, self.graph.fill(value, array.shape, array.dtype))
+            self._own(array, self.graph.constant(array))
         return self._windows[id(array)][1]
 
     def value_of(self, array: Array) -> Node:
