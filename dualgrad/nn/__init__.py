@@ -4,6 +4,7 @@ import sys
 
 from dualgrad import functional as functional
 from dualgrad.nn import init as init
+from dualgrad.nn import parallel as parallel
 from dualgrad.nn import utils as utils
 from dualgrad.nn.containers import *
 from dualgrad.nn.layers import *

@@ -109,7 +109,7 @@ class Holder:
             raise KeyError(f"{owner}: a member's name cannot be empty or hold '.', got {name!r}")
         if name not in members and (name in vars(self) or hasattr(type(self), name)):
             raise KeyError(f"{owner} already has an attribute {name!r}; choose another name")
-        if value is not None and not isinstance(value, expected):
+        if value is not None and not _is_a(value, expected):
             wanted = "Module" if expected is Holder else expected.__name__
             raise TypeError(
                 f"{owner}: {name!r} must be a {wanted} or None, got {type(value).__name__}"
@@ -124,9 +124,11 @@ class Holder:
                 attributes[name].clear()
             attributes[name] = Members(self)
             attributes[name].update(items)
+        elif isinstance(getattr(type(self), name, None), property):
+            super().__setattr__(name, value)
         elif isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
             self._assign("_parameters", name, value, Parameter)
-        elif isinstance(value, Holder) or name in attributes.get("_modules", ()):
+        elif _is_a(value, Holder) or name in attributes.get("_modules", ()):
             self._assign("_modules", name, value, Holder)
         elif isinstance(value, Buffer) or name in attributes.get("_buffers", ()):
             self._assign("_buffers", name, value, Tensor)
@@ -226,7 +228,7 @@ class Holder:
 
     def set_submodule(self, target: str, module: Holder, strict: bool = False) -> None:
         """Put a module under a dotted name, which must exist already if `strict`."""
-        if not target or not isinstance(module, Holder):
+        if not target or not _is_a(module, Holder):
             raise ValueError(
                 f"set_submodule: needs a name and a Module, got {target!r}, {module!r}"
             )
@@ -251,9 +253,15 @@ class Holder:
     def _find(self, target: str, what: str, expected: type) -> Any:
         path, _, name = target.rpartition(".")
         found = getattr(self.get_submodule(path), name, None)
-        if not isinstance(found, expected):
+        if not _is_a(found, expected):
             raise AttributeError(f"{type(self).__name__} has no {what} {target!r}")
         return found
+
+
+def _is_a(value: object, expected: type) -> bool:
+    if expected is Holder:  # A compiled module is no Holder, but has the attributes of one.
+        return isinstance(value, Holder) or isinstance(getattr(value, "_modules", None), Members)
+    return isinstance(value, expected)
 
 
 def _join(prefix: str, name: str) -> str:

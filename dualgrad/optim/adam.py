@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Unpack
+from typing import Any, Unpack
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.pointwise.arithmetic import pow
@@ -60,7 +60,7 @@ class Adam(_Moments):
         mean, square = self._moments(grad, state, group)
         if group["amsgrad"]:
             square = state["max_exp_avg_sq"].copy_(square.maximum(state["max_exp_avg_sq"]))
-        spread = square.sqrt() * _correction(beta2, state) ** -0.5 + group["eps"]
+        spread = square.sqrt() * _correction(beta2, state).sqrt().reciprocal() + group["eps"]
         param.sub_(mean / spread * (_correction(beta1, state).reciprocal() * group["lr"]))
 
 
@@ -80,6 +80,12 @@ class AdamW(Adam):
         super().__init__(
             params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **switches
         )
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Continue from a state of its own or of `Adam`'s, with the decay decoupled either way."""
+        super().load_state_dict(state_dict)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
 
 
 class Adamax(RuleOptimizer):

@@ -147,10 +147,12 @@ class Optimizer:
             else:
                 state[param] = {name: self._restored(param, name, x) for name, x in own.items()}
         for theirs, ours in pairs:
-            kept = {key: ours[key] for key in (*self.defaults, "param_names") if key in ours}
-            loaded = kept | theirs | {"params": ours["params"]}
+            theirs["params"] = ours["params"]
+            for key in (*self.defaults, "param_names"):
+                if key in ours:
+                    theirs.setdefault(key, ours[key])
             ours.clear()
-            ours.update(loaded)
+            ours.update(theirs)
         self.state = state
 
     def _restored(self, param: Tensor, name: str, value: Any) -> Any:

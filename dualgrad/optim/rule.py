@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypedDict
 
+from dualgrad.compiler import quietly
 from dualgrad.core import dtypes
 from dualgrad.core.grad_mode import enable_grad, set_grad_enabled
 from dualgrad.core.tensor import Tensor
@@ -19,7 +20,16 @@ from dualgrad.ops.creation.factories import full, full_like
 from dualgrad.ops.shape.views import view_as_real
 from dualgrad.optim.optimizer import Group, Optimizer, Params, State
 
-_NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "lr_decay", "momentum_decay")
+_NOT_NEGATIVE = (
+    "lr",
+    "eps",
+    "weight_decay",
+    "momentum",
+    "alpha",
+    "lr_decay",
+    "momentum_decay",
+    "initial_accumulator_value",
+)
 
 
 class Switches(TypedDict, total=False):
@@ -47,6 +57,7 @@ class RuleOptimizer(Optimizer):
         super().__init__(
             params, {**settings, "maximize": False, "differentiable": False, **switches}
         )
+        self._compiled_update = quietly(type(self)._update_all)
 
     def _check(self, group: Group) -> None:
         for key in _NOT_NEGATIVE:
@@ -74,7 +85,7 @@ class RuleOptimizer(Optimizer):
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        self._update_all()
+        self._compiled_update(self)
         return loss
 
     def _update_all(self) -> None:
