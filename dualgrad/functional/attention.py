@@ -7,7 +7,7 @@ import math
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
-from dualgrad.functional.common import floating, narrowed, widened
+from dualgrad.functional.common import floating, narrowed, peak, total, widened
 from dualgrad.functional.dense import linear
 from dualgrad.functional.dropouts import check_probability, dropout
 from dualgrad.ops import promotion
@@ -41,15 +41,16 @@ def _attend(
     scores = matmul_transposed(query * scale, key)
     if bias is not None:
         scores = scores + bias
-    if scores._data.shape[-1]:
+    last = scores._data.ndim - 1
+    if scores._data.shape[last]:
         # With a finite peak, a row of -inf has powers of 0, and not of NaN.
         floor = promotion.convert(dtypes.finfo(scores.dtype).min, scores.dtype)
-        scores = scores - scores.detach().amax(-1, True).maximum(floor)
+        scores = scores - peak(scores, last).maximum(floor)
     powers = scores.exp()
-    total = powers.sum(-1, True)
-    total = total + (total == 0)
+    sums = total(powers, last)
+    sums = sums + (sums == 0).to(sums.dtype)
     powers = dropout(powers, dropout_p)
-    return (powers @ value) / total, powers, total
+    return (powers @ value) / sums, powers, sums
 
 
 def scaled_dot_product_attention(
@@ -219,10 +220,10 @@ def multi_head_attention_forward(
         if bias is not None:
             bias = cat([bias, zeros(*bias.shape[:-1], 1, dtype=bias.dtype)], -1)
 
-    mixed, powers, total = _attend(q, k, v, bias, depth**-0.5, dropout_p if training else 0.0)
+    mixed, powers, sums = _attend(q, k, v, bias, depth**-0.5, dropout_p if training else 0.0)
     joined = narrowed(mixed, query).permute(2, 0, 1, 3).reshape(query.shape)
     result = linear(joined, out_proj_weight, out_proj_bias)
     if not need_weights:
         return result, None
-    weights = (powers / total).mean(1) if average_attn_weights else powers / total
+    weights = (powers / sums).mean(1) if average_attn_weights else powers / sums
     return result, narrowed(weights if batched else weights.squeeze(0), query)

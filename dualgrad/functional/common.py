@@ -9,6 +9,8 @@ from typing import Any
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops import forms, promotion
+from dualgrad.ops.reduction.extrema import _amax
+from dualgrad.ops.reduction.sums import _sum
 
 #: The reductions of a loss, in the order of the numbers that the top-level functions take.
 REDUCTIONS = ("none", "mean", "sum")
@@ -29,6 +31,16 @@ def widened(input: Tensor) -> Tensor:
 def narrowed(result: Tensor, like: Tensor) -> Tensor:
     """Undo `widened`."""
     return result.half() if like.dtype is dtypes.float16 else result
+
+
+def total(input: Tensor, *dims: int) -> Tensor:
+    """`input.sum(dims, keepdim=True)` of floats, for sorted dims that need no checking."""
+    return _sum(input, dims if input._data.ndim else (), True)
+
+
+def peak(input: Tensor, dim: int) -> Tensor:
+    """The maximum along a valid dimension, which is kept, as a constant."""
+    return _amax(input.detach(), (dim,) if input._data.ndim else (), True)
 
 
 def log1p_exp(input: Tensor) -> Tensor:
@@ -72,6 +84,8 @@ def reduced(
         if weight is None:
             return losses.mean()
         wide = widened(losses)
-        return narrowed(wide.sum() / weight.sum(dtype=wide.dtype), losses)
+        weights = promotion.convert(weight, wide.dtype)
+        above, below = (_sum(x, tuple(range(x._data.ndim)), False) for x in (wide, weights))
+        return narrowed(above / below, losses)
     chosen(name, "reduction", reduction, *REDUCTIONS)
     return losses.sum() if reduction == "sum" else losses

@@ -10,7 +10,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
-from dualgrad.functional.common import floating, narrowed, widened
+from dualgrad.functional.common import floating, narrowed, total, widened
 from dualgrad.ops import forms, promotion
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.registry import operator
@@ -27,9 +27,9 @@ Three = tuple[Tensor, Tensor, Tensor]
 def _moments(input: Tensor, dims: tuple[int, ...]) -> Three:
     """The input less its mean, the mean, and the biased variance. Those of nothing are 0."""
     count = math.prod([input._data.shape[dim] for dim in dims]) or 1
-    mean = input.sum(dims, True) / count
+    mean = total(input, *dims) / count
     centred = input - mean
-    return centred, mean, centred.square().sum(dims, True) / count
+    return centred, mean, total(centred.square(), *dims) / count
 
 
 def _fitted(name: str, input: Tensor, shape: Shape, **given: Tensor | None) -> list[Tensor | None]:
@@ -292,8 +292,8 @@ def local_response_norm(
         zeros(resized(input.shape, 1, n), dtype=squares.dtype) for n in (size // 2, (size - 1) // 2)
     )
     padded = cat([before, squares, after], 1)
-    total = functools.reduce(add, [padded.narrow(1, i, input.shape[1]) for i in range(size)])
-    mean = total / size if total.dtype.is_inexact else total // size
+    window = functools.reduce(add, [padded.narrow(1, i, input.shape[1]) for i in range(size)])
+    mean = window / size if window.dtype.is_inexact else window // size
     return narrowed(input * (mean * alpha + k) ** -beta, input)
 
 

@@ -8,7 +8,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType
-from dualgrad.functional.common import floating, widened
+from dualgrad.functional.common import floating, peak, total, widened
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.random.basic import rand
 from dualgrad.ops.registry import METHOD, OUT, operator
@@ -18,7 +18,7 @@ __all__ = ["softmax", "softmin", "log_softmax", "gumbel_softmax"]
 
 def shifted(input: Tensor, dim: int) -> Tensor:
     """The input less its maximum, which keeps `exp` from overflowing and changes no softmax."""
-    return input if 0 in input._data.shape else input - input.detach().amax(dim, True)
+    return input if 0 in input._data.shape else input - peak(input, dim)
 
 
 def _prepared(name: str, input: Tensor, dim: int | None, dtype: DType | None) -> tuple[Tensor, int]:
@@ -36,7 +36,7 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
     if input.dtype is dtypes.float16:
         return softmax(input.float(), dim).half()
     powers = shifted(input, dim).exp()
-    return powers / powers.sum(dim, True)
+    return powers / total(powers, dim)
 
 
 def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
@@ -52,7 +52,7 @@ def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = Non
     if input.dtype is dtypes.float16:
         return log_softmax(input.float(), dim).half()
     logits = shifted(input, dim)
-    return logits - logits.exp().sum(dim, True).log()
+    return logits - total(logits.exp(), dim).log()
 
 
 def gumbel_softmax(

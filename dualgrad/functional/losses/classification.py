@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import math
 
-from dualgrad.core.shapes import broadcast
+from dualgrad.core.dtypes import int64
+from dualgrad.core.shapes import broadcast, resized
 from dualgrad.core.tensor import Tensor
-from dualgrad.functional.common import floating, log1p_exp, narrowed, reduced, reduction_of, widened
+from dualgrad.functional.common import (
+    floating,
+    log1p_exp,
+    narrowed,
+    reduced,
+    reduction_of,
+    total,
+    widened,
+)
 from dualgrad.functional.softmaxes import log_softmax, shifted
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.indexing.gather import checked_index, take_along
-from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.comparison import ne, where
 
 __all__ = [
     "cross_entropy", "nll_loss", "kl_div",
@@ -46,9 +55,10 @@ def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tup
             f"{name}: an input of shape {shape}, with classes along dim {dim}, needs targets of "
             f"shape {wanted}, got {targets}"
         )
-    classes = target.reshape(*shape[:dim], 1, *shape[dim + 1 :])
-    counted = classes != ignore_index
-    return checked_index(name, where(counted, classes, 0), shape[dim]), counted
+    classes = promotion.convert(target, int64).reshape(resized(shape, dim, 1))
+    counted = ne(classes, promotion.convert(ignore_index, int64))
+    index = where(counted, classes, promotion.convert(0, int64))
+    return checked_index(name, index, shape[dim]), counted
 
 
 def _weighted(
@@ -65,8 +75,8 @@ def _weighted(
 def _over_counted(
     name: str, losses: Tensor, counted: Tensor, weights: Tensor, reduction: str
 ) -> Tensor:
-    total = reduced(name, where(counted, losses, 0), reduction, weight=weights)
-    return total.squeeze(min(total.ndim - 1, 1)) if reduction == "none" else total
+    result = reduced(name, where(counted, losses, 0), reduction, weight=weights)
+    return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
 
 
 def nll_loss(
@@ -125,7 +135,7 @@ def cross_entropy(
         return narrowed(reduced(name, losses, reduction), input)
     index, counted = _classes(name, input, target, ignore_index)
     logits = shifted(wide, dim)
-    normaliser = logits.exp().sum(dim, True).log()
+    normaliser = total(logits.exp(), dim).log()
     losses = normaliser - take_along(logits, index, dim)
     losses, weights = _weighted(name, losses, input, index, counted, weight)
     if label_smoothing:
