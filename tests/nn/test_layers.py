@@ -203,3 +203,34 @@ def test_packed_sequences_in_both_modes():
 
     padded = dg.randn(3, 2, 2, dtype=dg.float64, requires_grad=True)
     assert dg.gradcheck(function, padded, check_forward_ad=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Sequential(nn.Embedding(5, 4, max_norm=1.0), nn.Dropout(), nn.RReLU()),
+        lambda: nn.Sequential(nn.Embedding(5, 4), nn.TransformerEncoderLayer(4, 2, 3, 0.5)),
+    ],
+)
+def test_compiled_training_draws_and_writes_as_eager_does(make):
+    layer = make()
+
+    def history(layer, wrap):
+        dg.manual_seed(1)
+        step = wrap(lambda index: layer(index).detach())
+        return [step(dg.tensor([i, 0, i])) for i in range(4)], _state(layer)
+
+    want = history(copy.deepcopy(layer), lambda step: step)
+    assert_close(history(layer, lambda step: dg.compile(step, fullgraph=True)), want)
+
+
+def test_compiled_function_follows_changing_lengths():
+    layer = nn.GRU(2, 2)
+
+    def last(padded, lengths):
+        return layer(rnn.pack_padded_sequence(padded, lengths))[1].detach()
+
+    compiled, padded = dg.compile(last), dg.randn(3, 2, 2)
+    with pytest.warns(dg.compiler.CompileWarning):
+        got = [compiled(padded, dg.tensor(lengths)) for lengths in ([3, 1], [2, 2])]
+    assert_close(got, [last(padded, lengths) for lengths in ([3, 1], [2, 2])])
