@@ -2,6 +2,8 @@
 
 prod: # No formula for a product divides, so all its derivatives are exact at zeros.
   input: reshape(grad, kept(input.shape, dims)) * product_of_others(input, dims).conj()
+median: # Ties share the gradient equally.
+  input: share_among_medians(grad, input, result, dim)
 euclidean_norm: # The slope at 0 is 0, the subgradient of least norm.
   input: >-
     reshape(grad, kept(input.shape, dims))

@@ -7,16 +7,16 @@ from typing import Any
 from dualgrad.autograd.formulas.reduction import delayed, reversed_along
 from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor
-from dualgrad.ops.creation.factories import ones, zeros
+from dualgrad.ops.creation.factories import iota, ones, zeros
 from dualgrad.ops.indexing.gather import add_along, put_along, reduce_along, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.recurrence import recur
-from dualgrad.ops.reduction.scans import positions
 
 
 def is_last_write(index: Tensor, size: int, dim: int) -> Tensor:
     """Which entries of an index are the last to name their place."""
-    turns = positions(index, dim).expand(index.shape)
+    count = index.shape[dim]
+    turns = iota(count).reshape(resized((1,) * index.ndim, dim, count)).expand(index.shape)
     last = put_along(zeros(resized(index.shape, dim, size), dtype=turns.dtype), index, turns, dim)
     return take_along(last, index, dim) == turns
 

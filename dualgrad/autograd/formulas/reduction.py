@@ -10,7 +10,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.distances import row_blocks
-from dualgrad.ops.shape.joining import cat
+from dualgrad.ops.shape.joining import _cat
 from dualgrad.ops.shape.splitting import along, subscript
 
 
@@ -21,6 +21,12 @@ def share_among_ties(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[in
     return where(winners, grad.reshape(shape) / winners.sum(dims, keepdim=True), 0)
 
 
+def share_among_medians(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
+    """Like `share_among_ties`, where a NaN need not be the result."""
+    winners = (input == result) | ((input != input) & (result != result))
+    return where(winners, grad / winners.sum(dim, keepdim=True), 0)
+
+
 def reversed_along(input: Tensor, dim: int) -> Tensor:
     """A view with one dimension running backwards."""
     return subscript(input, along(dim, slice(None, None, -1)))
@@ -29,7 +35,7 @@ def reversed_along(input: Tensor, dim: int) -> Tensor:
 def delayed(input: Tensor, dim: int, first: int) -> Tensor:
     """The element before each one along a dimension, and `first` where there is none."""
     start = input.new_full(resized(input.shape, dim, min(input.shape[dim], 1)), first)
-    return cat([start, subscript(input, along(dim, slice(-1)))], dim)
+    return _cat([start, subscript(input, along(dim, slice(-1)))], dim)
 
 
 def product_of_others(input: Tensor, dims: tuple[int, ...]) -> Tensor:
@@ -88,4 +94,4 @@ def distances_backward(
             rows.append(pushes.sum(-2))
         if needs[1] is not None:
             pulled = -pushes.sum(-3) if pulled is None else pulled - pushes.sum(-3)
-    return cat(rows, -2) if rows else None, pulled
+    return _cat(rows, -2) if rows else None, pulled

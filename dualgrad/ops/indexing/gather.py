@@ -7,6 +7,7 @@ sizes is the input's or 1. The index has passed `checked_index`.
 from __future__ import annotations
 
 import math
+from operator import gt
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from dualgrad.ops.families import ALONG_DIMS, Pointwise
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape
 
 
 @primitive(Pointwise("iu"), differentiable=False)
@@ -74,13 +76,18 @@ def slice_index(name: str, index: Tensor, shape: Shape, dim: int, negative: bool
         raise IndexError(f"{name}: the index must be a vector, got shape {index._data.shape}")
     index = checked_index(name, index, shape[dim], negative)
     layout = resized((1,) * len(shape), dim, math.prod(index._data.shape))
-    return index if index._data.shape == layout else index.reshape(layout)
+    return index if index._data.shape == layout else _reshape(index, layout)
+
+
+def exceeds(shape: Shape, limit: Shape) -> bool:
+    """Whether any size is above its limit."""
+    return shape != limit and any(map(gt, shape, limit))
 
 
 def corner(name: str, shape: Shape, index: Tensor, dim: int) -> Shape:
     """The part of a shape that an index of as many dimensions reaches."""
     wanted = resized(index._data.shape, dim, shape[dim])
-    if index.ndim != len(shape) or any(n > m for n, m in zip(wanted, shape, strict=True)):
+    if index._data.ndim != len(shape) or exceeds(wanted, shape):
         raise RuntimeError(
             f"{name}: an index of shape {index._data.shape} does not fit an input of shape "
             f"{shape}; it needs as many dims, and away from dim {dim} none may be larger"

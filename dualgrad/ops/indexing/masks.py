@@ -10,16 +10,18 @@ from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Operand
 from dualgrad.ops import promotion
-from dualgrad.ops.checks import require
 from dualgrad.ops.families import DYNAMIC
 from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
 
 
 @primitive(DYNAMIC, differentiable=False)
-def _nonzero(input: Array) -> Array:
+def _nonzero(input: Array, flatten: bool) -> Array:
     flat = (input if input.dtype == bool else input != 0).ravel().nonzero()[0]
+    if flatten:
+        return flat
     result = np.empty((len(flat), input.ndim), np.int64)
     for dim in range(input.ndim - 1, 0, -1):  # Several times faster than NumPy's search by dims.
         rest = flat // (input.shape[dim] or 1)
@@ -31,18 +33,18 @@ def _nonzero(input: Array) -> Array:
 @operator(METHOD | OUT)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
-    return _nonzero(input if input.ndim else input[None]).unbind(1) if as_tuple else _nonzero(input)
+    return argwhere(input if input.ndim else input[None]).unbind(1) if as_tuple else argwhere(input)
 
 
 @operator(METHOD)
 def argwhere(input: Tensor) -> Tensor:
     """The indices of the elements that are not zero, a row for each."""
-    return _nonzero(input)
+    return _nonzero(input, False)
 
 
 def true_places(mask: Tensor) -> Tensor:
     """Where a mask holds, in the flat order."""
-    return _nonzero(mask.reshape(-1)).reshape(-1)
+    return _nonzero(mask, True)
 
 
 def as_fill(name: str, value: Operand, dtype: DType) -> Tensor:
@@ -94,16 +96,24 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return take_along(input.reshape(-1), true_places(mask), 0)
 
 
+def _turns(lanes: Array, supply: int) -> Array:
+    """How many places the mask picks before each, and 0 where it picks none."""
+    counts = lanes.cumsum(-1)
+    if (counts[..., -1:] > supply).any():
+        raise RuntimeError(
+            f"masked_scatter: the mask picks {counts.max()} elements, and the source has only "
+            f"{supply}"
+        )
+    return counts * lanes - lanes
+
+
 @operator(METHOD | INPLACE)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source`, in turn, wherever the mask holds."""
     promotion.same_dtype("masked_scatter", input, source)
     input, mask = _broadcast_mask("masked_scatter", input, mask)
-    supply, turns = source.numel(), mask.reshape(-1).cumsum(0)
-    message = f"masked_scatter: the mask picks more elements than the source's {supply}"
-    require(turns[-1:] <= supply, RuntimeError, message)
+    supply = source.numel()
+    index = search_lanes(mask.reshape(-1), 0, _turns, (supply,))
     if not supply:
         return where(mask, source.sum(dtype=source.dtype), input)
-    # The limits keep the index in range whatever order a compiler runs the check in.
-    index = (turns.minimum(supply) - 1).maximum(0)
-    return where(mask, take_along(source.reshape(-1), index, 0).reshape(input.shape), input)
+    return where(mask, take_along(source.reshape(-1), index, 0).reshape(input._data.shape), input)

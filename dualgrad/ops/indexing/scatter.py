@@ -7,7 +7,7 @@ from dualgrad.core.shapes import resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Operand, Scalar
 from dualgrad.ops import promotion
-from dualgrad.ops.indexing.gather import checked_index, corner, cropped, slice_index
+from dualgrad.ops.indexing.gather import checked_index, corner, cropped, exceeds, slice_index
 from dualgrad.ops.indexing.masks import as_fill
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.registry import METHOD, OUT
@@ -47,7 +47,7 @@ def _at_elements(
         nothing = src.reshape(-1)[:0].reshape(empty)
         return Update(whole, index.long().reshape(empty), nothing, dim)
     shape = corner(name, whole._data.shape, index, dim)
-    if src.ndim != index.ndim or any(n > m for n, m in zip(index.shape, src.shape, strict=True)):
+    if src._data.ndim != len(shape) or exceeds(index._data.shape, src._data.shape):
         raise RuntimeError(
             f"{name}: src of shape {src._data.shape} has no value for some place in an index of "
             f"shape {index._data.shape}; it needs as many dims, and none may be smaller"

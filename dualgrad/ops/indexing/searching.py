@@ -62,7 +62,7 @@ def _comparable(name: str, first: Operand, second: Operand) -> list[Tensor]:
     dtype = _ORDER.dtype_for(operands)
     if dtype.is_complex:
         raise RuntimeError(f"{name}: complex numbers have no order; take abs() or real first")
-    return [promotion.convert(x, dtype).detach() for x in operands]
+    return [promotion.convert(x, dtype) for x in operands]
 
 
 def _search(name: str, sequences: Tensor, input: Operand, out_int32: bool, right: bool) -> Tensor:
@@ -131,7 +131,7 @@ def isin(
     if len(tests) <= 16:
         found = (tests[:, None] == flat).any(0)
     else:
-        tests = tests.sort().values
+        tests = tests.detach().sort().values
         found = take_along(tests, count_below(tests[:-1], flat, False), 0) == flat
     return (~found if invert else found).reshape(values.shape)
 

@@ -16,6 +16,7 @@ from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.data import tensor
 from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.indexing.masks import true_places
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import METHOD, operator
@@ -99,27 +100,33 @@ class Picked:
 
     @classmethod
     def of(cls, view: Tensor, tensors: dict[int, Tensor]) -> Picked:
-        indices: dict[int, Tensor] = {}
+        shape = view._data.shape
+        dims: list[int] = []
+        indices = []
         for first, item in tensors.items():
-            parts = item.nonzero().unbind(1) if item.dtype is dtypes.bool_ else (item,)
-            indices.update(enumerate(parts, first))
-        try:
-            grid = shapes.broadcast("indexing", *(x.shape for x in indices.values()))
-        except RuntimeError as error:
-            raise IndexError(*error.args) from None
-        flat = None
-        for dim, item in indices.items():
-            checked = checked_index("indexing", item, view.shape[dim], negative=True)
-            flat = checked if flat is None else flat * view.shape[dim] + checked
-        assert flat is not None
+            if item.dtype is dtypes.bool_:
+                dims += range(first, first + item._data.ndim)
+                indices.append((true_places(item), math.prod(item._data.shape)))
+            else:
+                dims.append(first)
+                indices.append((checked_index("indexing", item, shape[first], True), shape[first]))
+        flat = indices[0][0]
+        for index, size in indices[1:]:
+            if index._data.shape != flat._data.shape:
+                try:
+                    shapes.broadcast("indexing", flat._data.shape, index._data.shape)
+                except RuntimeError as error:
+                    raise IndexError(*error.args) from None
+            flat = flat * size + index
 
-        dim, count = min(indices), len(indices)
-        moved = tuple(indices) if max(indices) - dim >= count else ()
+        dim, count, grid = dims[0], len(dims), flat._data.shape
+        moved = tuple(dims) if dims[-1] - dim >= count else ()
         if moved:  # Indices that stand apart put their dimensions first.
             view, dim = view.movedim(moved, tuple(range(count))), 0
-        before, after = view.shape[:dim], view.shape[dim + count :]
-        merged = (*before, math.prod(view.shape[dim : dim + count]), *after)
-        flat = _shaped(flat, shapes.resized((1,) * len(merged), dim, math.prod(grid)))
+            shape = view._data.shape
+        before, after = shape[:dim], shape[dim + count :]
+        merged = (*before, math.prod(shape[dim : dim + count]), *after)
+        flat = _shaped(flat, (*(1,) * dim, math.prod(grid), *(1,) * len(after)))
         return cls(view, moved, merged, dim, flat, (*before, *grid, *after))
 
     def read(self) -> Tensor:

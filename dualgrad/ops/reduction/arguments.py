@@ -46,7 +46,7 @@ def orderable_dims(name: str, input: Tensor, dim: Dims | None) -> tuple[int, ...
     return dims
 
 
-def lanes(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
+def one_dim(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
     """The input with at least one dimension, and the one to work along."""
     ndim = input._data.ndim
     return (input if ndim else input[None]), wrap_dim(name, dim, ndim)

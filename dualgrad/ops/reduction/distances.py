@@ -45,7 +45,9 @@ def _directly(x1: Array, x2: Array, p: float) -> Array:
             result[each] = cdist(x1[each], x2[each], _METRICS[p])
         return result
     for block in row_blocks(rows, x2.shape):
-        result[..., block, :] = np.linalg.norm(x1[..., block, None, :] - x2[..., None, :, :], p, -1)
+        gaps = x1[..., block, None, :] - x2[..., None, :, :]
+        norms = np.sqrt(np.vecdot(gaps, gaps)) if p == 2 else np.linalg.norm(gaps, p, -1)
+        result[..., block, :] = norms
     return result
 
 
@@ -83,12 +85,13 @@ def _between(name: str, x1: Tensor, x2: Tensor, p: float, by_products: bool | No
         return _between(name, x1.float(), x2.float(), p, by_products).half()
     if not p >= 0:
         raise RuntimeError(f"{name}: p cannot be negative, got {p}")
-    if x1.shape[:-2] != x2.shape[:-2]:
-        batch = shapes.broadcast(name, x1.shape[:-2], x2.shape[:-2])
-        x1, x2 = (x.expand((*batch, *x.shape[-2:])) for x in (x1, x2))
-    check_fits(name, (*x1.shape[:-1], x2.shape[-2]), x1.dtype)
+    (*batch, rows, _), (*other, columns, features) = x1._data.shape, x2._data.shape
+    if batch != other:
+        batch = list(shapes.broadcast(name, batch, other))
+        x1, x2 = x1.expand(*batch, rows, features), x2.expand(*batch, columns, features)
+    check_fits(name, (*batch, rows, columns), x1.dtype)
     if by_products is None:
-        by_products = x1.shape[-2] * math.prod(x2.shape[-2:]) > _FEW
+        by_products = rows * columns * features > _FEW
     return _distances(x1, x2, float(p), by_products and p == 2)
 
 
@@ -119,5 +122,6 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     if input.ndim != 2:
         raise RuntimeError(f"pdist: expected a matrix, got shape {input._data.shape}")
     table = _between("pdist", input, input, p, None)
-    later = constant(np.flatnonzero(~np.tri(len(input), dtype=bool)))
+    rows = np.arange(len(input))
+    later = constant((rows[:, None] < rows).ravel().nonzero()[0])
     return take_along(table.reshape(-1), later, 0)

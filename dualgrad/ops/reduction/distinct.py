@@ -10,9 +10,9 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import DYNAMIC
+from dualgrad.ops.indexing.lanes import stable_order
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.reduction.arguments import check_ordered
-from dualgrad.ops.reduction.sorting import stable_order
 from dualgrad.ops.registry import METHOD, operator, primitive
 from dualgrad.ops.shape.splitting import existing_dim
 

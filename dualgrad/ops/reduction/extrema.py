@@ -12,9 +12,10 @@ from dualgrad.core.types import Array, Dims
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing.gather import take_along
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.reduction.arguments import lanes, orderable_dims
+from dualgrad.ops.reduction.arguments import one_dim, orderable_dims
 from dualgrad.ops.reduction.kernels import reduce_array
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape
 
 
 class Selected(NamedTuple):
@@ -32,12 +33,13 @@ class Extremes(NamedTuple):
 
 
 def selected(input: Tensor, index: Tensor, dim: int, keepdim: bool = True) -> Selected:
-    """The elements at an index that was found in `lanes(input)`."""
+    """The elements at an index that was found in `one_dim(input)`."""
     ndim = input._data.ndim
     values = take_along(input if ndim else input[None], index, dim)
     if keepdim and ndim:
         return Selected(values, index)
-    return Selected(values.squeeze(dim), index.squeeze(dim))
+    shape = index._data.shape[:dim] + index._data.shape[dim + 1 :]
+    return Selected(_reshape(values, shape), _reshape(index, shape))
 
 
 @primitive(ALONG_DIMS)
@@ -121,7 +123,7 @@ def _extreme(
     dims = orderable_dims(name, input, dim)
     if dim is None:
         return (_amax if largest else _amin)(input, dims, keepdim)
-    source, dim = lanes(name, input, dim)
+    source, dim = one_dim(name, input, dim)
     return selected(input, (_argmax if largest else _argmin)(source, dim, True), dim, keepdim)
 
 

@@ -8,19 +8,24 @@ from collections.abc import Sequence
 from operator import mul
 from typing import NamedTuple
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import DType
+from dualgrad.core.types import Array, DType
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.checks import require
-from dualgrad.ops.creation.factories import iota, zeros
-from dualgrad.ops.indexing.gather import add_along, take_along
+from dualgrad.ops.creation.factories import _full
+from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.indexing import kernels
+from dualgrad.ops.indexing.gather import add_along
 from dualgrad.ops.indexing.searching import count_below
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.arguments import check_floating
-from dualgrad.ops.registry import METHOD, OUT, operator
+from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+
+Limits = tuple[float, float] | None
 
 
 class Histogram(NamedTuple):
@@ -41,8 +46,8 @@ def _tally(name: str, index: Tensor, size: int, weights: Tensor | None, dtype: D
     """Adds up in 64 bits, since single precision stops counting at 2 ** 24."""
     wide = dtypes.int64 if weights is None else dtypes.float64
     check_fits(name, (size,), wide)
-    values = promotion.convert(1 if weights is None else weights, wide).expand(index.shape)
-    return add_along(zeros(size, dtype=wide), index, values, 0).to(dtype)
+    values = _full(index._data.shape, 1, wide) if weights is None else weights.to(wide)
+    return promotion.convert(add_along(_full((size,), 0, wide), index, values, 0), dtype)
 
 
 @operator(METHOD)
@@ -69,71 +74,68 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return _tally("bincount", input.long(), max(most + 1, minlength), weights, dtype)
 
 
-def _check_bins(name: str, bins: int) -> None:
-    if as_ints(name, bins)[0] <= 0:
-        raise RuntimeError(f"{name}: the number of bins must be positive, got {bins}")
-    check_fits(name, (bins,), dtypes.int64)
-
-
-def _limits(
-    name: str, values: Tensor, given: Sequence[float] | None, margin: float
-) -> tuple[Tensor, Tensor]:
-    """The outer edges in double precision, moved apart by a margin if they coincide."""
-    if given is None and len(values):
-        low, high = (x.double() for x in values.aminmax())
-        message = f"{name}: the elements have no finite range; pass one"
-        require(low.isfinite() & high.isfinite(), RuntimeError, message)
+def _outer_edges(name: str, values: Array, limits: Limits, margin: float) -> tuple[Array, Array]:
+    """In double precision, and moved apart by a margin if they coincide."""
+    if limits is None and values.size:
+        low, high = (f(-1, keepdims=True).astype(float) for f in (values.min, values.max))
+        if not np.isfinite(high - low).all():
+            raise RuntimeError(f"{name}: the elements have no finite range; pass one")
     else:
-        start, stop = (0, 1) if given is None else given
-        if not -math.inf < start <= stop < math.inf:
-            raise RuntimeError(f"{name}: the range must be finite and ascend, got {start, stop}")
-        low, high = (promotion.convert(x, dtypes.float64) for x in (start, stop))
-    return where(low == high, low - margin, low), where(low == high, high + margin, high)
+        low, high = (np.full((*values.shape[:-1], 1), float(x)) for x in limits or (0, 1))
+    gap = (low == high) * margin
+    return low - gap, high + gap
 
 
-def _even_bin(values: Tensor, low: Tensor, high: Tensor, bins: int) -> Tensor:
-    """The bin by arithmetic, or some valid bin for a value that has none."""
-    return ((values - low) * bins / (high - low)).long().clamp(0, bins - 1)
+@primitive(ALONG_DIMS, differentiable=False)
+def _even_bins(values: Array, bins: int, limits: Limits, name: str) -> tuple[Array, Array]:
+    """For the last dimension: the edges, and the bin of each value, or `bins` if it has none."""
+    low, high = _outer_edges(name, values, limits, 1 if name == "histc" else 0.5)
+    edges = (low + np.arange(bins + 1) * ((high - low) / bins)).astype(values.dtype)
+    edges[..., -1:] = high
+    inside = (values >= edges[..., :1]) & (values <= edges[..., -1:])
+    if name == "histc":  # It shows no edges, so its arithmetic defines them.
+        low, high = edges[..., :1], edges[..., -1:]
+    index = np.minimum(((values - low) * bins / (high - low)).astype(np.int64), bins - 1)
+    index = np.where(inside, np.maximum(index, 0), 0)
+    if name != "histc":  # Arithmetic is faster than a search, but wrong where the edges round.
+        last = values.ndim - 1
+        while (early := inside & (values < kernels.take(edges, index, last))).any():
+            index -= early
+        inner = np.concatenate([edges[..., 1:-1], edges[..., :1] + np.inf], -1)
+        while (late := inside & (values >= kernels.take(inner, index, last))).any():
+            index += late
+    return edges, np.where(inside, index, bins)
+
+
+def _binned(
+    name: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] | None
+) -> tuple[Tensor, ...]:
+    """Like `_even_bins`, for a count of bins or their edges."""
+    if not isinstance(bins, Tensor):
+        if (count := as_ints(name, bins)[0]) <= 0:
+            raise RuntimeError(f"{name}: the number of bins must be positive, got {bins}")
+        check_fits(name, (count,), dtypes.int64)
+        if limits is not None and not -math.inf < limits[0] <= limits[1] < math.inf:
+            raise RuntimeError(f"{name}: the range must be finite and ascend, got {limits}")
+        return _even_bins(values, count, limits and tuple(map(float, limits)), name)
+    promotion.same_dtype(name, values, bins)
+    if bins.ndim != 1 or len(bins) < 2 or limits is not None:
+        raise RuntimeError(
+            f"{name}: edges must be a vector of at least 2, and come without a range; "
+            f"got shape {bins._data.shape}"
+        )
+    edges = bins.detach().clone()
+    inside = (values >= edges[0]) & (values <= edges[-1])
+    return edges, where(inside, count_below(edges[1:-1], values, True), len(edges) - 1)
 
 
 @operator(METHOD | OUT)
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     """How many elements fall in each of equal bins from `min` to `max`, by default the data's."""
     check_floating("histc", input.dtype)
-    _check_bins("histc", bins)
-    values = input.detach().reshape(-1).to(dtypes.promote_types(input.dtype, dtypes.float32))
-    low, high = _limits("histc", values, None if min == max else (min, max), 1)
-    index = where((values >= low) & (values <= high), _even_bin(values, low, high, bins), bins)
+    values = promotion.convert(input, dtypes.promote_types(input.dtype, dtypes.float32))
+    _, index = _binned("histc", values.reshape(-1), bins, None if min == max else (min, max))
     return _tally("histc", index, bins + 1, None, input.dtype)[:bins]
-
-
-def _binned(
-    name: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] | None
-) -> tuple[Tensor, Tensor]:
-    """The edges, and the bin of each value. For a value outside them, that is the bins' count."""
-    if isinstance(bins, Tensor):
-        promotion.same_dtype(name, values, bins)
-        if bins.ndim != 1 or len(bins) < 2 or limits is not None:
-            raise RuntimeError(
-                f"{name}: edges must be a vector of at least 2, and come without a range; "
-                f"got shape {bins._data.shape}"
-            )
-        edges, bins = bins.detach().clone(), len(bins) - 1
-        index = count_below(edges[1:-1], values, True)
-    else:
-        _check_bins(name, bins)
-        low, high = _limits(name, values, limits, 0.5)
-        steps = iota(bins + 1)
-        edges = where(steps == bins, high, steps.double() * ((high - low) / bins) + low)
-        edges = edges.to(values.dtype)
-        # Arithmetic is faster than a search, and wrong only beside an edge, by one bin.
-        guess = _even_bin(values.double(), low, high, bins)
-        early, late = (
-            values < take_along(edges, guess, 0),
-            values >= take_along(edges[1:], guess, 0),
-        )
-        index = (guess + (late.char() - early.char())).minimum(bins - 1)
-    return edges, where((values >= edges[0]) & (values <= edges[-1]), index, bins)
 
 
 def _histogram(
@@ -159,7 +161,7 @@ def _histogram(
             )
         weight = weight.reshape(-1)
     edges, flat = [], None
-    for dim, values in enumerate(points.detach().reshape(math.prod(outer), rank).unbind(1)):
+    for dim, values in enumerate(points.reshape(math.prod(outer), rank).unbind(1)):
         own, index = _binned(name, values, bins[dim], limits and limits[2 * dim : 2 * dim + 2])
         edges.append(own)
         flat = index if flat is None else flat * len(own) + index

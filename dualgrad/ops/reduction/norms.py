@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
+from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
 from dualgrad.ops.families import ALONG_DIMS
@@ -21,16 +21,30 @@ from dualgrad.ops.registry import EXPORTS, INPLACE, METHOD, OUT, operator, primi
 _TOO_SMALL = {4: 1e-30, 8: 1e-290}
 
 
+def _sum_of_squares(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
+    first = input.ndim - len(dims)
+    length = math.prod(input.shape[first:])
+    if length < 64 or dims[0] != first or not input.size or not input.flags.c_contiguous:
+        return reduce_array(np.add, input * input, dims, keepdim)
+    # Dot products need no array of squares. Short ones keep the accuracy of a pairwise sum.
+    rows, whole = input.reshape(-1, length), length - length % 4096
+    total = np.vecdot(rows[:, whole:], rows[:, whole:])
+    if whole:
+        pieces = rows[:, :whole].reshape(len(rows), -1, 4096)
+        total += np.vecdot(pieces, pieces).sum(1)
+    return total.reshape(kept(input.shape, dims) if keepdim else input.shape[:first])
+
+
 @primitive(ALONG_DIMS)
 def euclidean_norm(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """The 2-norm in single or double precision, even where the squares are out of range."""
     sizes = np.abs(input) if input.dtype.kind == "c" else input
-    total = reduce_array(np.add, sizes * sizes, dims, keepdim)
+    total = _sum_of_squares(sizes, dims, keepdim)
     least, most = (total.min(), total.max()) if total.ndim and input.size else (total, total)
     if not input.size or (least > _TOO_SMALL[sizes.itemsize] and most < np.inf):
         return np.sqrt(total)
     _, exponent = np.frexp(reduce_array(np.maximum, np.abs(sizes), dims, True))
-    total = reduce_array(np.add, np.square(np.ldexp(sizes, -exponent)), dims, keepdim)
+    total = _sum_of_squares(np.ldexp(sizes, -exponent), dims, keepdim)
     return np.ldexp(np.sqrt(total), exponent.reshape(total.shape))
 
 

@@ -1,6 +1,7 @@
 """The linear recurrence behind `logcumsumexp` and the derivatives of products.
 
 Its own derivatives are recurrences again and never divide, so they are exact at zeros to any order.
+In the helpers, each row is a lane, and `links[:, i]` leads from element `i` to the next.
 """
 
 from __future__ import annotations
@@ -12,21 +13,34 @@ from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.registry import primitive
 
 
-def _step_by_step(factors: Array, totals: Array, guarded: bool) -> None:
-    """Advance all lanes together."""
-    for factor, previous, total in zip(factors[1:], totals, totals[1:], strict=False):
-        total += np.where(factor == 0, 0, factor * previous) if guarded else factor * previous
+def _in_step(links: Array, terms: Array) -> Array:
+    """Advance many lanes together."""
+    totals = terms.T.copy()
+    for link, previous, total in zip(links.T.copy(), totals, totals[1:], strict=False):
+        total += link * previous
+    return totals.T
 
 
-def _lane_by_lane(factors: Array, totals: Array) -> None:
-    """Each lane is a bidiagonal system, which BLAS solves by substitution."""
+def _by_substitution(links: Array, terms: Array) -> Array:
+    """The lanes, end to end, make one bidiagonal system for BLAS."""
     from scipy.linalg import get_blas_funcs
 
-    solve = get_blas_funcs("tbsv", (totals,))
-    band = np.zeros((2, len(totals)), solve.dtype, order="F")
-    for factor, total in zip(factors.T, totals.T, strict=True):
-        band[1, :-1] = -factor[1:]
-        total[...] = solve(1, band, total, lower=1, diag=1)
+    solve = get_blas_funcs("tbsv", (terms,))
+    band = np.zeros((*terms.shape, 2), solve.dtype)
+    band[:, :-1, 1] = -links
+    totals = solve(1, band.reshape(-1, 2).T, terms.reshape(-1), lower=1, diag=1)
+    return totals.reshape(terms.shape).astype(terms.dtype, copy=False)
+
+
+def _by_doubling(links: Array, terms: Array) -> Array:
+    """Slower, but it carries no infinity or NaN across a zero link or into the next lane."""
+    totals, linked, reach = terms.copy(), links != 0, 1
+    while links.size:
+        totals[:, reach:] += np.where(linked, links * totals[:, :-reach], 0)
+        links = links[:, reach:] * links[:, :-reach]
+        linked = linked[:, reach:] & linked[:, :-reach]
+        reach *= 2
+    return totals
 
 
 @primitive(ALONG_DIMS)
@@ -38,18 +52,10 @@ def recur(factors: Array, terms: Array, dim: int, reverse: bool) -> Array:
     """
     if not terms.size:
         return terms.copy()
-    factors, terms = factors.swapaxes(0, dim), terms.swapaxes(0, dim)
-    if reverse:
-        factors, terms = np.concatenate([factors[:1], factors[:0:-1]]), terms[::-1]
-    size = len(terms)
-    factors, totals = factors.reshape(size, -1), terms.copy().reshape(size, -1)
-    if size > 16 + 4 * totals.shape[1]:
-        _lane_by_lane(factors, totals)
-    else:
-        _step_by_step(factors, totals, guarded=False)
-    if not np.isfinite(totals[-1]).all() and not factors[1:].all():
-        totals = terms.copy().reshape(size, -1)
-        _step_by_step(factors, totals, guarded=True)
-    return np.ascontiguousarray(
-        totals.reshape(terms.shape)[:: -1 if reverse else 1].swapaxes(0, dim)
-    )
+    moved, step = terms.swapaxes(dim, -1), -1 if reverse else 1
+    lanes = moved.reshape(-1, moved.shape[-1])[:, ::step]
+    links = factors.swapaxes(dim, -1).reshape(lanes.shape)[:, 1:][:, ::step]
+    totals = (_in_step if len(lanes) >= 256 else _by_substitution)(links, lanes)
+    if not np.isfinite(totals[:, -1]).all():
+        totals = np.where(np.isfinite(totals), totals, _by_doubling(links, lanes))
+    return np.ascontiguousarray(totals[:, ::step].reshape(moved.shape).swapaxes(dim, -1))

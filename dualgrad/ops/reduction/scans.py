@@ -7,19 +7,20 @@ import math
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import resized, wrap_dims
+from dualgrad.core.shapes import wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
 from dualgrad.ops import promotion
-from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.indexing.lanes import of_running_extreme, running_extreme, search_lanes
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.reduction.arguments import check_ordered, lanes, widened
+from dualgrad.ops.reduction.arguments import check_ordered, one_dim, widened
 from dualgrad.ops.reduction.extrema import Selected, selected
 from dualgrad.ops.reduction.kernels import accumulate_array
 from dualgrad.ops.reduction.recurrence import recur
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape
 
 
 @primitive(ALONG_DIMS)
@@ -32,23 +33,11 @@ def _cumprod(input: Array, dim: int) -> Array:
     return accumulate_array(np.multiply, input, dim)
 
 
-@primitive(ALONG_DIMS, differentiable=False)
-def running_extreme(input: Array, dim: int, largest: bool) -> Array:
-    """The largest or smallest element so far, as a constant."""
-    return accumulate_array(np.maximum if largest else np.minimum, input, dim)
-
-
-def positions(like: Tensor, dim: int) -> Tensor:
-    """The indices along one dimension of a tensor, shaped to broadcast against it."""
-    size = like._data.shape[dim]
-    return iota(size).reshape(resized((1,) * like.ndim, dim, size))
-
-
 @operator(METHOD | INPLACE | OUT)
 @numpy_keywords
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running total along a dimension. Integers and booleans add up in `int64`."""
-    result = _cumsum(*lanes("cumsum", widened(input, dtype), dim))
+    result = _cumsum(*one_dim("cumsum", widened(input, dtype), dim))
     return result if input._data.ndim else result[0]
 
 
@@ -56,15 +45,14 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 @numpy_keywords
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along a dimension. Its derivatives are exact at zeros."""
-    result = _cumprod(*lanes("cumprod", widened(input, dtype), dim))
+    result = _cumprod(*one_dim("cumprod", widened(input, dtype), dim))
     return result if input._data.ndim else result[0]
 
 
 def _records(name: str, input: Tensor, dim: int, largest: bool) -> Selected:
     check_ordered(name, input)
-    source, dim = lanes(name, input, dim)
-    is_record = (source == running_extreme(source, dim, largest)) | (source != source)
-    return selected(input, running_extreme(is_record * positions(source, dim), dim, True), dim)
+    source, dim = one_dim(name, input, dim)
+    return selected(input, search_lanes(source, dim, of_running_extreme, (largest,)), dim)
 
 
 @operator(METHOD | OUT)
@@ -92,6 +80,11 @@ def _finite(top: Tensor) -> Tensor:
     return top.maximum(-limit).minimum(limit)
 
 
+def _decay(scales: Array) -> Array:
+    """What a running sum is multiplied by when its scale moves on."""
+    return np.exp(np.concatenate([scales[..., :1], scales[..., :-1]], -1) - scales)
+
+
 def _rescaled_log(total: Tensor, top: Tensor) -> Tensor:
     return where(top == -math.inf, 1, total).log() + top
 
@@ -108,7 +101,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
         return input.sum(dims, keepdim).log()
     top = input.detach().real.amax(dims, True)
     total = (input - _finite(top)).exp().sum(dims, keepdim)
-    return _rescaled_log(total, top if keepdim else top.reshape(total._data.shape))
+    return _rescaled_log(total, top if keepdim else _reshape(top, total._data.shape))
 
 
 @operator(METHOD | OUT)
@@ -117,9 +110,10 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
     if input.dtype is dtypes.float16:
         return logcumsumexp(input.float(), dim).half()
-    source, dim = lanes("logcumsumexp", input.to(promotion.inexact(input.dtype)), dim)
-    top = running_extreme(source.real, dim, True)
+    input = promotion.convert(input, promotion.inexact(input.dtype))
+    source, dim = one_dim("logcumsumexp", input, dim)
+    top = search_lanes(source.real, dim, running_extreme, (True,))
     scale = _finite(top)
-    decay = (scale.roll(1, dim) - scale).exp().to(source.dtype)
+    decay = promotion.convert(search_lanes(scale, dim, _decay, ()), source.dtype)
     result = _rescaled_log(recur(decay, (source - scale).exp(), dim, False), top)
     return result if input.ndim else result[0]
