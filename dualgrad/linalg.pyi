@@ -10,6 +10,7 @@ import dualgrad.ops.linalg.least_squares as _dualgrad_ops_linalg_least_squares
 import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
 import typing as _typing
 
+from dualgrad.ops.linalg.lapack import LinAlgError as LinAlgError
 def cholesky(input: _dualgrad_core_tensor.Tensor, *, upper: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The lower triangular `L` with `L @ L.mH = input` or, if `upper`, `L.mH`."""
 def cholesky_ex(input: _dualgrad_core_tensor.Tensor, *, upper: _builtins.bool = ..., check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.CholeskyWithInfo:

@@ -8,6 +8,7 @@ import sys
 import typing
 from inspect import Parameter
 
+from dualgrad import linalg
 from dualgrad.core import types
 from dualgrad.ops.registry import COPY, EXPORTS, FOREACH, OUT, Export
 
@@ -119,4 +120,6 @@ def stubs() -> dict[str, str]:
     for path, export in sorted(EXPORTS.items()):
         space, _, name = path.rpartition(".")
         files[space].add(name, export)
+    error = linalg.LinAlgError
+    files["linalg"].lines.insert(0, f"from {error.__module__} import LinAlgError as LinAlgError")
     return {FILES.get(space, f"{space}.pyi"): stub.text() for space, stub in files.items()}

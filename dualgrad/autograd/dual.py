@@ -43,10 +43,11 @@ class Dual(Interpreter):
 
     def _give(self, result: Tensor, tangent: Tensor | str | None) -> None:
         if isinstance(tangent, Tensor):
-            if tangent._data.dtype is not result._data.dtype:
+            have, wanted = tangent._data, result._data
+            if have.dtype is not wanted.dtype:
                 tangent = tangent.to(result.dtype)
-            if tangent._data.shape != result._data.shape:
-                tangent = tangent.expand(result._data.shape)
+            if have.shape != wanted.shape:
+                tangent = tangent.expand(wanted.shape)
         if tangent is not None:
             tag(result, self, tangent)
 
@@ -61,7 +62,8 @@ class Dual(Interpreter):
                         dual, inner, self.pack(zeros_like(dual) if first is None else first, second)
                     )
         own = twin(refresh(tangent))
-        own._tags = {k: v for k, v in (own._tags or {}).items() if k in self.levels[:-1]} or None
+        if own._tags:
+            own._tags = {k: v for k, v in own._tags.items() if k in self.levels[:-1]} or None
         tag(dual, self, own)
         return dual
 
@@ -85,7 +87,10 @@ class Dual(Interpreter):
 
     def _levels_inside(self, *tensors: Tensor) -> list[Interpreter]:
         """The levels entered after this one, which must be dual levels if they are involved."""
-        inside = current_mode().interpreter.levels[len(self.levels) :]
+        innermost = current_mode().interpreter
+        if innermost is self:
+            return []
+        inside = innermost.levels[len(self.levels) :]
         for level in inside:
             if not isinstance(level, Dual) and any(level in (x._tags or ()) for x in tensors):
                 raise RuntimeError(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
@@ -33,6 +35,9 @@ class Backward:
     tape of a transform.
     """
 
+    #: The node that is being worked on.
+    current: Node
+
     def __init__(
         self, targets: Collection[Node] | None, retain_graph: bool, ordinary: bool = True
     ) -> None:
@@ -43,55 +48,52 @@ class Backward:
 
         Each has memory of its own. Nothing is stored, so an error changes no tensor's `grad`.
         """
-        targets = self.targets
-        needed = None if targets is None else _leading_to(targets, (node for node, _ in seeds))
+        try:
+            return self.walk(seeds)
+        except Overwritten as error:
+            raise RuntimeError(f"{self.current.name()}: {error}") from None
+
+    def walk(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
+        targets, vjp, frees = self.targets, self.vjp, not self.retain_graph
+        needs: Edges = tuple([node for node, _ in seeds])
+        needed = None if targets is None else _leading_to(targets, [node for node, _ in seeds])
+        grads: Sequence[Any] = [self.enter(seed) for _, seed in seeds]
         pending: dict[Node, Any] = {}
         heap: list[tuple[int, Node]] = []
         found: dict[Node, Tensor] = {}
-        needs: Edges = tuple([node for node, _ in seeds])
-        grads: Sequence[Any] = [self.enter(seed) for _, seed in seeds]
         while True:
-            for edge, grad in zip(needs, grads, strict=True):
-                if edge is not None and grad is not None:
-                    if edge in pending:
-                        pending[edge] = self.add(pending[edge], grad)
-                    else:
+            for position, edge in enumerate(needs):
+                if edge is not None and (grad := grads[position]) is not None:
+                    if edge not in pending:
                         pending[edge] = grad
                         heappush(heap, (edge.order, edge))
+                    elif type(grad) is dict:
+                        pending[edge] = _add_by_position(pending[edge], grad)
+                    else:
+                        pending[edge] = pending[edge] + grad
             if not heap:
                 return found
-            node = heappop(heap)[1]
+            self.current = node = heappop(heap)[1]
             grad, needs, hooks = pending.pop(node), node.edges, node.hooks
             if hooks is not None and hooks.on_gradient:
-                grad = self.enter(_run_hooks(node, hooks, self.leave(grad)))
-            if (
-                node in targets
-                if targets is not None
-                else not needs or (hooks and hooks.retained_by)
-            ):
-                found[node] = self.leave(grad, last=not needs)
+                grad = self.enter(self.outside(_run_hooks, node, hooks, self.leave(grad)))
+            is_kept = not needs or (hooks and hooks.retained_by)
+            if is_kept if targets is None else node in targets:
+                found[node] = self.leave(grad, not needs)
             if needed is not None:
                 needs = tuple([edge if edge in needed else None for edge in needs])
-            if type(node) is Operation and any(needs):
-                grads = self.step(node, needs, grad)
+                needs = needs if any(needs) else ()
+            if type(node) is Operation and needs:
+                if node.saved is None:
+                    raise RuntimeError(
+                        f"{node.name()}: cannot go backward through this graph a second time, as "
+                        "the first pass freed its saved values; give the first retain_graph=True"
+                    )
+                grads = vjp(node, needs, grad)
+                if frees and node.rule.saves_tensors:
+                    node.saved = node.call = None
             elif type(node) is Output:
                 grads = ({node.position: grad},)
-            else:
-                needs = grads = ()
-
-    def step(self, node: Operation, needs: Edges, grad: Any) -> Sequence[Any]:
-        if node.saved is None:
-            raise RuntimeError(
-                f"{node.name()}: cannot go backward through this graph a second time, because the "
-                "first pass freed its saved values; pass retain_graph=True to the first"
-            )
-        try:
-            grads = self.vjp(node, needs, grad)
-        except Overwritten as error:
-            raise RuntimeError(f"{node.name()}: {error}") from None
-        if node.rule.saves_tensors and not self.retain_graph:
-            node.saved = node.call = None
-        return grads
 
     def vjp(self, node: Operation, needs: Edges, grad: Any) -> Sequence[Any]:
         if isinstance(grad, dict):
@@ -102,13 +104,9 @@ class Backward:
             for edge, g in zip(needs, grads, strict=True)
         ]
 
-    def add(self, total: Any, grad: Any) -> Any:
-        if isinstance(grad, dict):  # The gradients of several results, by position.
-            return total | {i: self.add(total[i], g) if i in total else g for i, g in grad.items()}
-        return self.add_values(total, grad)
-
-    def add_values(self, total: Any, grad: Any) -> Any:
-        return total + grad
+    def outside(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call something that may reach the user's code."""
+        return function(*args)
 
     def enter(self, grad: Tensor) -> Any:
         """A user's tensor as this pass holds gradients."""
@@ -123,18 +121,38 @@ class Backward:
 class ArrayBackward(Backward):
     """The same pass on bare arrays, for when neither the tape nor a transform is watching."""
 
+    def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
+        self._context = contextvars.copy_context()
+        return quiet().run(super().run, seeds)
+
+    def outside(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._context.run(function, *args)
+
     def vjp(self, node: Operation, needs: Edges, grad: Any) -> Sequence[Any]:
         rule = node.rule
         if rule.vjp_arrays is None:
             several = isinstance(grad, dict)
             tensors = {i: _as_tensor(g) for i, g in grad.items()} if several else _as_tensor(grad)
-            return [g if g is None else self.enter(g) for g in super().vjp(node, needs, tensors)]
+            found = self.outside(super().vjp, node, needs, tensors)
+            return [g if g is None else self.enter(g) for g in found]
         if type(grad) is Buffer and not rule.takes_buffer:
             grad = grad.dense()
-        return quiet().run(_vjp_on_arrays, node, needs, grad)
-
-    def add_values(self, total: Any, grad: Any) -> Any:
-        return quiet().run(operator.add, total, grad)
+        grads = [*rule.vjp_arrays(needs, grad, node.saved, load_array)]
+        for position, edge in enumerate(needs):
+            if edge is not None and (g := grads[position]) is not None:
+                if g.shape != edge.shape:
+                    g = grads[position] = _summed(g, edge.shape)
+                if g.dtype is not edge.dtype:
+                    g = grads[position] = (g if edge.dtype.kind == "c" else g.real).astype(
+                        edge.dtype
+                    )
+                # A leaf can take over an array that the formula has just made.
+                fresh = (
+                    not edge.edges and type(g) is np.ndarray and g is not grad and g.base is None
+                )
+                if fresh and g.flags.c_contiguous:
+                    grads[position] = Buffer(g.shape, g)
+        return grads
 
     def enter(self, grad: Tensor) -> Any:
         return grad._data.view()  # A view never passes for a fresh array.
@@ -149,35 +167,37 @@ def _as_tensor(grad: Buffer | Array) -> Tensor:
     return wrap(grad.dense() if isinstance(grad, Buffer) else np.asarray(grad))
 
 
-def _vjp_on_arrays(node: Any, needs: Edges, grad: Any) -> list[Any]:
-    grads = [*node.rule.vjp_arrays(needs, grad, node.saved, load_array)]
-    for position, edge in enumerate(needs):
-        if edge is not None and (g := grads[position]) is not None:
-            if g.shape != edge.shape:
-                g = np.add.reduce(g, shapes.broadcast_dims(edge.shape, g.shape))
-                g = g if g.shape == edge.shape else g.reshape(edge.shape)
-            if g.dtype is not edge.dtype:
-                g = (g if edge.dtype.kind == "c" else g.real).astype(edge.dtype)
-            # A leaf can take over an array that the formula has just made.
-            fresh = not edge.edges and type(g) is np.ndarray and g is not grad and g.base is None
-            grads[position] = Buffer(g.shape, g) if fresh and g.flags.c_contiguous else g
-    return grads
+_broadcast_dims = functools.lru_cache(256)(shapes.broadcast_dims)
 
 
-def _leading_to(targets: Collection[Node], roots: Iterable[Node]) -> set[Node | None]:
-    """The targets, and the nodes between the roots and them."""
+def _summed(grad: Array, shape: Shape) -> Array:
+    total = np.add.reduce(grad, _broadcast_dims(shape, grad.shape))
+    return total if total.shape == shape else total.reshape(shape)
+
+
+def _add_by_position(total: dict[int, Any], grads: dict[int, Any]) -> dict[int, Any]:
+    """Add up the gradients of a primitive's several results."""
+    return total | {i: total[i] + grad if i in total else grad for i, grad in grads.items()}
+
+
+def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node | None] | None:
+    """The targets, and the nodes between the roots and them. None if that is every node."""
     oldest = max([target.order for target in targets], default=0)
-    seen = {root.order: root for root in roots}
-    stack = list(seen.values())
-    while stack:
-        for edge in stack.pop().edges:
-            if edge is not None and edge.order < oldest and edge.order not in seen:
-                seen[edge.order] = edge
-                stack.append(edge)
+    seen, reached, strays = set(roots), list(dict.fromkeys(roots)), False
+    for node in reached:
+        if node.order >= oldest or not node.edges:
+            strays = strays or node not in targets or bool(node.edges)
+            continue
+        for edge in node.edges:
+            if edge is not None and edge not in seen:
+                seen.add(edge)
+                reached.append(edge)
+    if not strays:
+        return None
     needed: set[Node | None] = set(targets)
-    for order in sorted(seen, reverse=True):
-        if not needed.isdisjoint(seen[order].edges):
-            needed.add(seen[order])
+    for node in sorted(reached, key=operator.attrgetter("order"), reverse=True):
+        if not needed.isdisjoint(node.edges):
+            needed.add(node)
     return needed
 
 

@@ -45,6 +45,10 @@ class FormulaRule(Rule):
         self._pointwise = isinstance(primitive.family, Pointwise)
         if unknown := {name for group in entry.linear for name in group} - {*primitive.operands}:
             raise TableError(f"{entry.place}: there is no operand named {unknown.pop()!r}")
+        self._routes = (self.route(False), self.route(True))
+        self._linear = [
+            [primitive.operands.index(name) for name in group] for group in entry.linear
+        ]
 
     def route(self, is_complex: bool) -> str:
         """How forward mode is derived."""
@@ -58,7 +62,7 @@ class FormulaRule(Rule):
         self, tangents: Tangents, operands: Sequence[Tensor], params: Params, result: Any
     ) -> Any:
         is_complex = operands[-1]._data.dtype.kind == "c"
-        route = self.route(is_complex)
+        route = self._routes[is_complex]
         if route == "formula":
             return self._through_formula(tangents, operands, params, result, is_complex)
         if route == "linear":
@@ -90,23 +94,27 @@ class FormulaRule(Rule):
         self, tangents: Tangents, operands: Sequence[Tensor], params: Params, result: Any
     ) -> Any:
         """A linear map is its own derivative."""
-        if len(operands) == 1 or self.primitive.variadic:
-            return self.primitive.bind(_or_zeros(tangents, operands), params)
-        names, terms, rest = self.primitive.operands, [], list(tangents)
-        for group in self.entry.linear:
-            positions = [names.index(name) for name in group]
-            if any(tangents[i] is not None for i in positions):
+        if self.primitive.variadic:
+            return self.primitive.call(_or_zeros(tangents, operands), *params)
+        if len(operands) == 1:
+            return self.primitive.call(tangents[0], *params)
+        terms, rest = [], {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+        for positions in self._linear:
+            if not rest.keys().isdisjoint(positions):
                 arguments = list(operands)
                 for i in positions:
-                    (arguments[i],), rest[i] = _or_zeros([tangents[i]], [operands[i]]), None
-                terms.append(self.primitive.bind(arguments, params))
-        if any(tangent is not None for tangent in rest):
-            terms.append(cached_transpose(self, rest, operands, params, result))
+                    arguments[i] = rest.pop(i) if i in rest else _zeros_like(operands[i])
+                terms.append(self.primitive.call(*arguments, *params))
+        if rest:
+            others = [rest.get(i) for i in range(len(operands))]
+            terms.append(cached_transpose(self, others, operands, params, result))
         return functools.reduce(add, terms)
 
 
 def _or_zeros(tangents: Tangents, operands: Sequence[Tensor]) -> list[Tensor]:
-    return [
-        zeros(operand._data.shape, dtype=operand.dtype) if tangent is None else tangent
-        for tangent, operand in zip(tangents, operands, strict=True)
-    ]
+    return [_zeros_like(operands[i]) if t is None else t for i, t in enumerate(tangents)]
+
+
+def _zeros_like(operand: Tensor) -> Tensor:
+    """Unlike `zeros_like`, never batched."""
+    return zeros(operand._data.shape, dtype=operand.dtype)

@@ -71,6 +71,10 @@ def _level(name: str, level: int | None) -> Dual:
 
 def check_tangent(name: str, primal: Tensor, tangent: Tensor) -> Tensor:
     """The tangent in its primal's dtype."""
+    if isinstance(primal, Tensor) and isinstance(tangent, Tensor):
+        ours, theirs = primal._data, tangent._data
+        if ours.dtype is theirs.dtype and ours.dtype.kind in "fc" and ours.shape == theirs.shape:
+            return tangent
     for role, value in (("primal", primal), ("tangent", tangent)):
         if not isinstance(value, Tensor):
             raise TypeError(f"{name}: the {role} must be a tensor, got {type(value).__name__}")

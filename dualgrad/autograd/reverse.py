@@ -14,6 +14,7 @@ from dualgrad.core.modes import current_mode, using
 from dualgrad.core.node import Leaf, Node
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.creation.factories import ones, zeros_like
+from dualgrad.ops.promotion import constant
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
@@ -50,20 +51,21 @@ def _seeds(name: str, outputs: tuple[Tensor, ...], given: Gradients) -> list[tup
     for position, (output, gradient) in enumerate(zip(outputs, gradients, strict=True)):
         node, shape, dtype = _node_of(name, position, output), output._data.shape, output.dtype
         if gradient is None:
-            if output.numel() != 1 or dtype.is_complex:
+            if (shape and output.numel() != 1) or dtype.is_complex:
                 raise RuntimeError(
                     f"{name}: output {position} is {dtype} of shape {shape}, and a gradient is "
                     "implied only for real scalar outputs; reduce it with sum(), or pass a gradient"
                 )
-            gradient = ones(shape, dtype=dtype)
-        elif not isinstance(gradient, Tensor):
+            seeds.append((node, ones(shape, dtype=dtype) if shape else constant(1, dtype.numpy)))
+            continue
+        if not isinstance(gradient, Tensor):
             raise TypeError(f"{name}: gradients must be tensors, got {type(gradient).__name__}")
-        elif gradient._data.shape != shape or gradient.is_complex() != dtype.is_complex:
+        if gradient._data.shape != shape or gradient.is_complex() != dtype.is_complex:
             raise RuntimeError(
                 f"{name}: gradient {position} is {gradient.dtype} of shape {gradient._data.shape}, "
                 f"but its output is {dtype} of shape {shape}; they must match"
             )
-        elif gradient._tags is not None and not current_mode().beneath:
+        if gradient._tags is not None and not current_mode().beneath:
             check_levels(gradient, current_mode())
         seeds.append((node, gradient.to(dtype)))
     return seeds

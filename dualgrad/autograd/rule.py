@@ -15,6 +15,7 @@ from dualgrad.core.tensor import Tensor
 
 Edges = tuple[Node | None, ...]
 Tangents = Sequence[Tensor | None]
+_new = object.__new__
 
 
 class Rule:
@@ -59,8 +60,11 @@ class Rule:
             for each, node in zip(result, self.nodes(edges, operands, params, result), strict=True):
                 each._node = node
         elif (data := result._data).dtype.kind in "fc":  # The same for one result, but faster.
-            node = Operation(self, edges, self.capture(edges, operands, params, result, save))
-            node.shape, node.dtype, result._node = data.shape, data.dtype, node
+            node = result._node = _new(Operation)
+            node.rule, node.edges, node.order = self, edges, next_order()
+            node.saved = self.capture(edges, operands, params, result, save)
+            node.shape, node.dtype = data.shape, data.dtype
+            node.call = node.hooks = None
 
     def record_tagged(
         self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any

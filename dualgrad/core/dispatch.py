@@ -22,7 +22,9 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Params) -
         if operand._view is not None:
             refresh(operand)
         if operand._tags is not None and not mode.beneath:
-            check_levels(operand, mode)
+            for level in operand._tags:
+                if level not in mode.interpreter.levels:
+                    check_levels(operand, mode)
     token = set_mode(mode.below)
     try:
         result = mode.interpreter.apply(primitive, operands, params, mode.grad)
@@ -119,14 +121,16 @@ def _entry_source(primitive: Primitive) -> str:
             "except ValueError:",
             f"    primitive.explain({arrays})",
             "    raise",
-            "if type(_data) is ndarray:",
-            "    result = new(Tensor)",
-            "    result._data = _data",
-            "    result._node = result._tags = result._view = None",
-            "    result._storage = result._grad = None",
-            "else:",
-            "    result = wrap_results(_data)",
         ]
+        if primitive.multiple:
+            body += ["result = tuple([wrap(asarray(each)) for each in _data])"]
+        else:
+            body += [
+                "result = new(Tensor)",
+                "result._data = _data if type(_data) is ndarray else asarray(_data)",
+                "result._node = result._tags = result._view = None",
+                "result._storage = result._grad = None",
+            ]
     if differentiable:
         edges = tuple_source(f"{name}._node" for name in names)
         body += [
@@ -136,14 +140,9 @@ def _entry_source(primitive: Primitive) -> str:
     return function_source("call", parameters, [*body, "return result"])
 
 
-def _wrap_results(data: Any) -> Any:
-    if isinstance(data, tuple):
-        return tuple([wrap(np.asarray(array)) for array in data])
-    return wrap(np.asarray(data))
-
-
 _NAMES: dict[str, Any] = {
     "Tensor": Tensor,
+    "asarray": np.asarray,
     "current_mode": current_mode,
     "dispatch": dispatch,
     "mark_view": mark_view,
@@ -153,7 +152,6 @@ _NAMES: dict[str, Any] = {
     "refresh": refresh,
     "storage_of": storage_of,
     "wrap": wrap,
-    "wrap_results": _wrap_results,
 }
 #: The names in the code that is generated here and from the table.
 _RESERVED = {*_NAMES, "primitive", "family", "recording", "result", "grad", "needs"}

@@ -26,9 +26,9 @@ class Size(tuple[int, ...]):
 def as_ints(name: str, values: Any) -> tuple[int, ...]:
     """Read integers given as `f(2, 3)` or as `f((2, 3))`, from `*values` or from one argument."""
     try:
-        if not isinstance(values, tuple | list):
+        if not isinstance(values, (tuple, list)):
             return (operator.index(values),)
-        if len(values) == 1 and isinstance(values[0], tuple | list):
+        if len(values) == 1 and isinstance(values[0], (tuple, list)):
             values = values[0]
         return tuple(map(operator.index, values))
     except TypeError:
@@ -53,6 +53,8 @@ def wrap_dim(name: str, dim: int, ndim: int) -> int:
 
 def wrap_dims(name: str, dims: Dims | None, ndim: int) -> tuple[int, ...]:
     """The sorted dimensions to reduce. None and an empty list both mean all of them."""
+    if type(dims) is int and ndim:
+        return (wrap_dim(name, dims, ndim),)
     given = () if dims is None else as_ints(name, dims)
     if not given:
         return tuple(range(ndim))

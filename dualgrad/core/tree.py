@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
+
+_CONTAINERS = (tuple, list, dict)
 
 
 def leaves(tree: Any) -> list[Any]:
     """Everything in a tree that is not a container, in order."""
-    if isinstance(tree, tuple | list | dict):
+    if isinstance(tree, _CONTAINERS):
         children = tree.values() if isinstance(tree, dict) else tree
         return [leaf for child in children for leaf in leaves(child)]
     return [tree]
@@ -16,7 +19,7 @@ def leaves(tree: Any) -> list[Any]:
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply a function to each leaf, and to the matching leaves of trees of the same structure."""
-    if not isinstance(tree, tuple | list | dict):
+    if not isinstance(tree, _CONTAINERS):
         return function(tree, *others)
     for other in others:
         if not _same_container(tree, other):
@@ -26,7 +29,7 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
         for key, child in tree.items():
             mapped[key] = tree_map(function, child, *(other[key] for other in others))
         return mapped
-    children = [tree_map(function, *group) for group in zip(tree, *others, strict=True)]
+    children = list(map(functools.partial(tree_map, function), tree, *others))
     return getattr(tree, "_make", type(tree))(children)
 
 
@@ -39,11 +42,11 @@ def with_leaves(tree: Any, new_leaves: Iterable[Any]) -> Any:
 def _same_container(tree: Any, other: Any) -> bool:
     if isinstance(tree, dict):
         return isinstance(other, dict) and tree.keys() == other.keys()
-    return isinstance(other, tuple | list) and len(tree) == len(other)
+    return isinstance(other, (tuple, list)) and len(tree) == len(other)
 
 
 def _outline(tree: Any) -> str:
     if isinstance(tree, dict):
         return f"a dict with keys {list(tree)}"
-    length = f" of {len(tree)}" if isinstance(tree, tuple | list) else ""
+    length = f" of {len(tree)}" if isinstance(tree, (tuple, list)) else ""
     return f"a {type(tree).__name__}{length}"

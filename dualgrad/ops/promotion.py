@@ -23,10 +23,12 @@ class OperandError(TypeError):
 
 def as_operand(name: str, value: Any) -> Operand:
     """Accept NumPy's arrays and numbers in place of tensors and Python's."""
+    if isinstance(value, Tensor):
+        return value
     if isinstance(value, np.number | np.bool_):
         number: Scalar = value.item()
         return number
-    if isinstance(value, Tensor | float | int | complex):
+    if isinstance(value, float | int | complex):
         return value
     if isinstance(value, np.ndarray):
         dtype = dtypes.from_numpy_dtype(value.dtype.newbyteorder("="))
@@ -88,6 +90,10 @@ def convert(operand: Operand, dtype: DType) -> Tensor:
 
 def promote(name: str, *values: Any, to_inexact: bool = False) -> list[Tensor]:
     """Tensors of one dtype, from tensors and numbers."""
+    first = values[0]._data.dtype if isinstance(values[0], Tensor) else None
+    ready = first is not None and (first.kind in "fc" or not to_inexact)
+    if ready and all(isinstance(x, Tensor) and x._data.dtype is first for x in values[1:]):
+        return list(values)
     operands = [as_operand(name, value) for value in values]
     dtype = common_dtype(operands)
     return [convert(operand, inexact(dtype) if to_inexact else dtype) for operand in operands]
