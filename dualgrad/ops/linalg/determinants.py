@@ -16,7 +16,6 @@ from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.linalg.lapack import pivoted_lu
 from dualgrad.ops.linalg.matrices import check_square
 from dualgrad.ops.linalg.results import SignedLogDeterminant
-from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 #: Up to this condition number, the determinant times the inverse is an accurate adjugate.
@@ -119,4 +118,4 @@ def logdet(input: Tensor) -> Tensor:
     """The logarithm of the determinant. It is NaN where a real determinant is negative."""
     check_square("logdet", input)
     sign, logarithm = _slogdet(input)
-    return sign.log() + logarithm if input.is_complex() else where(sign < 0, math.nan, logarithm)
+    return sign.log() + logarithm

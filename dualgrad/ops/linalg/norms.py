@@ -7,6 +7,7 @@ import math
 from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, DType
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.linalg.matrices import check_matrices, check_square
 from dualgrad.ops.linalg.spectral import svdvals
 from dualgrad.ops.linalg.systems import invert
@@ -23,6 +24,7 @@ def _check_order(name: str, order: float | str) -> None:
 
 
 @operator(OUT, names="linalg.matrix_norm")
+@numpy_keywords
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",
@@ -47,7 +49,7 @@ def matrix_norm(
         return vector_norm(input, 2, dims, keepdim, dtype=dtype)
     matrices = _converted(name, input, dtype).movedim(dims, (-2, -1))
     if ord in ("nuc", 2, -2):
-        sizes = svdvals(matrices)
+        sizes = svdvals(matrices).abs()  # Gives a zero the slope 0, the subgradient of least norm.
     else:
         sizes = vector_norm(matrices, 1, -2 if ord in (1, -1) else -1)
     if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
@@ -58,6 +60,7 @@ def matrix_norm(
 
 
 @operator(OUT, names="linalg.norm")
+@numpy_keywords
 def linalg_norm(
     input: Tensor,
     ord: float | str | None = None,
