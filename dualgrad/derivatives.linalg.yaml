@@ -27,9 +27,9 @@ complement: # Among orthonormal columns.
 # Spectra. See Note [Repeated values] and Note [Phases]. Values alone still need their vectors.
 
 eigh: # Among Hermitian matrices, as for cholesky.
-  input: eigh_backward(grad[0], grad[1], *result) if vectors else eigh_backward(grad[0], None, *eigh(input, True))
+  input: eigh_backward(*grad, *result) if vectors else eigh_backward(grad[0], None, *eigh(input, True))
 eig: # The vectors keep their length of 1.
-  input: eig_backward(grad[0], grad[1], *result) if vectors else eig_backward(grad[0], None, *eig(input, True))
+  input: eig_backward(*grad, *result) if vectors else eig_backward(grad[0], None, None, *eig(input, True))
 svd: # A singular value of 0 is a kink, where the slope is that of one side.
   input: svd_backward(*grad, *result) if vectors else svd_backward(None, grad[1], None, *svd(input, True))
 absorbing_matmul:

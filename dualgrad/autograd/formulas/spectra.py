@@ -10,7 +10,6 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.linalg.matrices import diagonals, hermitian_part
 from dualgrad.ops.linalg.spectral import absorbing_matmul
-from dualgrad.ops.linalg.systems import invert
 from dualgrad.ops.pointwise.comparison import where
 
 
@@ -28,12 +27,12 @@ def _reciprocal_or_nan(input: Tensor) -> Tensor:
     return where(zero, math.nan, where(zero, 1, input).reciprocal())
 
 
-def _turning(values: Tensor, basis: Tensor, grad: Tensor) -> Tensor:
+def _turning(values: Tensor, grad: Tensor) -> Tensor:
     """Vector `j` turns towards vector `i` by their coupling over `values[j] - values[i]`."""
     index = iota(values.shape[-1])
     gaps = (values.unsqueeze(-2) - values.unsqueeze(-1)).conj()
     rates = where(index.unsqueeze(-1) == index, 0, _reciprocal_or_nan(gaps))
-    return _absorbing_times(absorbing_matmul(basis.mH, grad), rates)
+    return _absorbing_times(grad, rates)
 
 
 def _sum_of(terms: list[Tensor]) -> Tensor:
@@ -46,19 +45,28 @@ def eigh_backward(
     """The diagonal of `V.mH dA V` moves the values, and the rest turns the vectors."""
     terms = [] if of_values is None else [of_values.diag_embed()]
     if of_vectors is not None:
-        terms.append(_turning(values, vectors, of_vectors))
+        terms.append(_turning(values, absorbing_matmul(vectors.mH, of_vectors)))
     return hermitian_part(_absorbing_product(vectors, _sum_of(terms), vectors.mH))
 
 
 def eig_backward(
-    of_values: Tensor | None, of_vectors: Tensor | None, values: Tensor, vectors: Tensor
+    of_values: Tensor | None,
+    of_right: Tensor | None,
+    of_left: Tensor | None,
+    values: Tensor,
+    right: Tensor,
+    left: Tensor,
 ) -> Tensor:
-    """As for `eigh`, with `inv(V)` for `V.mH`, and no vector moving along itself."""
+    """As for `eigh`. If the right vectors move by `right @ C`, the left do by `-left @ C.mH`."""
     terms = [] if of_values is None else [of_values.diag_embed()]
-    if of_vectors is not None:
-        along = vectors * (vectors.conj() * of_vectors).sum(-2, keepdim=True)
-        terms.append(_turning(values, vectors, of_vectors - along))
-    return _absorbing_product(invert(vectors).mH, _sum_of(terms), vectors.mH)
+    moves = [] if of_right is None else [absorbing_matmul(right.mH, of_right)]
+    if of_left is not None:
+        moves.append(-absorbing_matmul(of_left.mH, left))
+    if moves:
+        total = _sum_of(moves)  # The diagonal of C keeps each vector from moving along itself.
+        along = _absorbing_times(right.mH @ right, diagonals(total).unsqueeze(-2))
+        terms.append(_turning(values, total - along))
+    return _absorbing_product(left, _sum_of(terms), right.mH)
 
 
 def svd_backward(
@@ -79,10 +87,10 @@ def svd_backward(
         sums = values.unsqueeze(-2) + values.unsqueeze(-1)
         shares = where(sums == 0, 0.5, values.unsqueeze(-2) / where(sums == 0, 1, sums))
     if of_vh is not None:
-        turns = _turning(values, vh.mH, of_vh.mH)
+        turns = _turning(values, absorbing_matmul(vh, of_vh.mH))
         terms.append((turns + turns.mH) * shares.mT)
     if of_u is not None:
-        turns = _turning(values, u, of_u)
+        turns = _turning(values, absorbing_matmul(u.mH, of_u))
         terms.append((turns + turns.mH) * shares)
         if u.is_complex() or u.shape[-2] > u.shape[-1]:
             scaled = _absorbing_times(of_u, _reciprocal_or_nan(values).unsqueeze(-2))

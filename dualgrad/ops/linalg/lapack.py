@@ -6,6 +6,7 @@ is empty the kernel does not raise, and leaves the infinities and NaNs that arit
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -77,6 +78,15 @@ def pivoted_lu(matrix: Array, caller: str) -> tuple[Array, Array]:
             "linalg.lstsq and linalg.pinv take singular matrices"
         )
     return factors, pivots
+
+
+def solve_by_elimination(input: Array, other: Array, caller: str) -> Array:
+    """`X` such that `input @ X = other`."""
+    if count(input) > 1:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return np.linalg.solve(input, other)
+    getrs = routine("getrs", input.dtype)
+    return solve_each(lambda a, b: getrs(*pivoted_lu(a, caller), b)[0], input, other)
 
 
 def decompose(

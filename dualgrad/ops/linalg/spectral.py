@@ -18,7 +18,7 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.linalg.lapack import decompose
+from dualgrad.ops.linalg.lapack import decompose, solve_by_elimination
 from dualgrad.ops.linalg.matrices import check_matrices, check_square
 from dualgrad.ops.linalg.orthogonal import completed
 from dualgrad.ops.linalg.products import _product
@@ -52,12 +52,15 @@ def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
 
 
 @primitive(BROADCASTING)
-def _eig(input: Array, vectors: bool) -> tuple[Array, Array]:
+def _eig(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
+    """The values, the vectors `V`, and the left ones `inv(V).mH`, which the derivative needs."""
     dtype = np.promote_types(input.dtype, np.complex64)
     if vectors:
-        return tuple([x.astype(dtype) for x in decompose("linalg.eig", np.linalg.eig, input)])
+        values, right = (x.astype(dtype) for x in decompose("linalg.eig", np.linalg.eig, input))
+        identity = np.eye(input.shape[-1], dtype=dtype)
+        return values, right, solve_by_elimination(right.conj().mT, identity, "")
     values = decompose("linalg.eigvals", np.linalg.eigvals, input).astype(dtype)
-    return values, _no_vectors(values)
+    return values, _no_vectors(values), _no_vectors(values)
 
 
 @primitive(BROADCASTING)
@@ -107,7 +110,7 @@ def eig(input: Tensor) -> Eigenpairs:
     Each eigenvector has length 1, and its largest element is real.
     """
     check_square("linalg.eig", input)
-    values, vectors = _eig(input, True)
+    values, vectors, _ = _eig(input, True)
     phases = _phases(vectors)  # LAPACK has made them real. This keeps them so in the derivative.
     return Eigenpairs(values, vectors * (phases.conj() * phases.detach()))
 

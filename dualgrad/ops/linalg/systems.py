@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.linalg.lapack import count, pivoted_lu, routine, solve_each
+from dualgrad.ops.linalg.lapack import solve_by_elimination
 from dualgrad.ops.linalg.lu import lu_factor_ex
 from dualgrad.ops.linalg.matrices import check_square, check_system, holds_vectors, identity_like
 from dualgrad.ops.linalg.results import InverseWithInfo, SolutionWithInfo
@@ -21,12 +18,7 @@ from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 @primitive(BROADCASTING)
 def _solve(input: Array, other: Array, caller: str) -> Array:
-    """`X` such that `input @ X = other`."""
-    if count(input) > 1:
-        with contextlib.suppress(np.linalg.LinAlgError):
-            return np.linalg.solve(input, other)
-    getrs = routine("getrs", input.dtype)
-    return solve_each(lambda a, b: getrs(*pivoted_lu(a, caller), b)[0], input, other)
+    return solve_by_elimination(input, other, caller)
 
 
 def invert(input: Tensor, caller: str = "") -> Tensor:
