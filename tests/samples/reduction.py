@@ -180,7 +180,8 @@ OPS = [
         _numpy(lambda x, **k: np.log(np.exp(x).sum(**k)) if x.size else [-np.inf] * 2),
         "fc",
     ),
-    Op("logcumsumexp", _scans, _scan(lambda x, axis: np.log(np.exp(x).cumsum(axis))), "fc"),
+    Op("logcumsumexp", _scans, _scan(np.logaddexp.accumulate)),
+    Op("logcumsumexp", lambda t: [call(t(2, 5, low=-5, high=5), 1)], dtypes="c", variant="phases"),
     # Statistics
     *(Op(name, _spreads, dtypes="fc") for name in ("var", "std", "var_mean", "std_mean")),
     Op("cov", _covariances, dtypes="fc"),

@@ -55,8 +55,8 @@ def as_fill(name: str, value: Operand, dtype: DType) -> Tensor:
             raise RuntimeError(
                 f"{name}: the value must be a number or a 0-d tensor, got shape {value._data.shape}"
             )
-        return promotion.convert(value, dtype)
-    if isinstance(value, complex):
+        fits = dtype.is_complex or not value.is_complex()
+    elif isinstance(value, complex):
         fits = dtype.is_complex or not value.imag
         value = value if dtype.is_complex else value.real
     elif dtype.category is dtypes.Category.INTEGER:
@@ -86,6 +86,8 @@ def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Ten
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with one value wherever the mask holds."""
     _check_mask("masked_fill", mask)
+    if mask._data.shape != input._data.shape:
+        shapes.broadcast("masked_fill", input._data.shape, mask._data.shape)
     return where(mask, as_fill("masked_fill", value, input.dtype), input)
 
 

@@ -70,7 +70,7 @@ def _folded(ufunc: Any, block: Array, width: int) -> Array:
     whole = length - length % width
     folded = ufunc.reduce(block[:, :whole].reshape(before, -1, width, after), 1, block.dtype)
     rest = folded[:, : length - whole]
-    ufunc(rest, block[:, whole:], rest)
+    ufunc(rest, block[:, whole:], out=rest)
     return folded
 
 
@@ -86,5 +86,5 @@ def accumulate_array(ufunc: Any, input: Array, dim: int) -> Array:
     slices, results = input.swapaxes(0, dim), result.swapaxes(0, dim)
     results[0] = total = slices[0].astype(working)
     for each, out in zip(slices[1:], results[1:], strict=True):
-        out[...] = ufunc(total, each, total)
+        out[...] = ufunc(total, each, out=total)
     return result

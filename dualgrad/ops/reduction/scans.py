@@ -104,6 +104,15 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return _rescaled_log(total, top if keepdim else _reshape(top, total._data.shape))
 
 
+def _windings(terms: Tensor, logs: Tensor, dim: int) -> Tensor:
+    """Whole turns that keep each phase near that of the larger of the term and the sum before."""
+    before = logs.roll(1, dim)
+    is_first = logs.new_ones(logs.shape, dtype=dtypes.int64).cumsum(dim) == 1
+    follows = (terms.real < before.real) & ~is_first
+    turns = (where(follows, before.imag, terms.imag) - logs.imag) / (2 * math.pi)
+    return recur(follows.to(turns.dtype), turns.round().nan_to_num(0, 0, 0), dim, False)
+
+
 @operator(METHOD | OUT)
 @numpy_keywords
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
@@ -116,4 +125,6 @@ def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     scale = _finite(top)
     decay = promotion.convert(search_lanes(scale, dim, _decay, ()), source.dtype)
     result = _rescaled_log(recur(decay, (source - scale).exp(), dim, False), top)
+    if result.is_complex():
+        result = result + 2j * math.pi * _windings(source.detach(), result.detach(), dim)
     return result if input.ndim else result[0]

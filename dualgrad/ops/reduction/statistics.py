@@ -219,9 +219,10 @@ def _interpolated(ranked: Tensor, rank: Tensor, interpolation: str) -> Tensor:
         return at(below if interpolation == "lower" else above)
     low, high = at(below), at(above)
     weight = 0.5 if interpolation == "midpoint" else (rank - below).to(ranked.dtype)
-    # Two equal infinities have no finite difference to interpolate over.
-    settled = (low == high) & low.isinf()
-    return where(settled, low, where(settled, 0, low).lerp(where(settled, 0, high), weight))
+    # An infinity prevails at any weight, and has no finite difference to interpolate over.
+    infinite = low.isinf() | high.isinf()
+    between = where(infinite, 0, low).lerp(where(infinite, 0, high), weight)
+    return where(infinite, (low + high) / 2, between)
 
 
 def _quantile(
