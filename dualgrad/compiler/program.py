@@ -9,6 +9,7 @@ import numpy as np
 
 from dualgrad.compiler.graph import Graph, Layout, Node, layout_of
 from dualgrad.compiler.native import jit, runtime
+from dualgrad.compiler.native.kernel import Kernel, Target
 from dualgrad.compiler.native.loops import emit_loop
 from dualgrad.compiler.native.products import emit_product
 from dualgrad.compiler.plan.memory import aligned_bytes, plan
@@ -35,9 +36,8 @@ class Program:
         steps, places, self.constants, self._arena_size = plan(graph, list(inputs), outputs, writes)
         self.arenas: list[Array] = []
         target = jit.host()
-        kernels = {step: emit_loop(step, target) for step in steps if isinstance(step, Loop)}
-        kernels |= {step: emit_product(step, target) for step in steps if isinstance(step, Product)}
-        everything = [kernel for step in steps for kernel in kernels.get(step, ())]
+        kernels = {step: _kernels(step, target) for step in steps}
+        everything = [kernel for step in steps for kernel in kernels[step]]
         self._code = jit.compile_functions(everything, target)
         code = dict(zip(everything, self._code, strict=True))
 
@@ -59,6 +59,12 @@ class Program:
 
     def new_arena(self) -> Array:
         return aligned_bytes(self._arena_size)
+
+
+def _kernels(step: Step, target: Target) -> list[Kernel]:
+    if isinstance(step, Product):
+        return emit_product(step, target)
+    return emit_loop(step, target) if isinstance(step, Loop) else []
 
 
 def _in_turn(stages: Sequence[Stage]) -> Stage:

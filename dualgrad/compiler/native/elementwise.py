@@ -31,7 +31,7 @@ def cast(x: Value, scalar: str) -> Value:
         return x.convert("sitofp" if to_float else "sext" if grows else "trunc", scalar)
     if to_float:
         return x.convert("fpext" if grows else "fptrunc", scalar)
-    limit = 2 ** (8 * BYTES[scalar] - 1)  # Out of range, LLVM's result would be undefined.
+    limit = 1 << 8 * BYTES[scalar] - 1  # Out of range, LLVM's result would be undefined.
     return (x.intrinsic("fabs") < limit).select(x.convert("fptosi", scalar), -limit)
 
 

@@ -109,7 +109,7 @@ class _Emitter:
                     with code.when(applies):
                         self._columns(a, b, c, width, span)
 
-        code.loop(*((code.start, code.stop) if is_parallel else (0, units)), unit)
+        code.loop(code.start if is_parallel else 0, code.stop if is_parallel else units, unit)
         code.ret(0)
 
     def _columns(self, a: Value, b: Value, c: Value, width: int, span: tuple[Value, Value]) -> None:

@@ -59,7 +59,7 @@ class _Fusion:
             return
         tree, domain = self.storing.trees[node], _domain(node)
         producers = {self.group_of[buffer] for buffer in tree.reads if buffer in self.group_of}
-        keys = [(x, domain) for x in tree.reads if x.size >= node.size and domain]
+        keys: list[Any] = [(x, domain) for x in tree.reads if x.size >= node.size and domain]
         keys += [(None, domain)] * (domain == ((), ()))
         candidates = producers | {self._neighbour[key] for key in keys if key in self._neighbour}
         for group in sorted(candidates, key=lambda each: (each not in producers, -each.position)):

@@ -46,7 +46,7 @@ class Number:
         return np.array(self.pinned(), *args, **kwargs)
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(self._apply(operator.ne, "{} != {}", 0))
 
     def _apply(self, function: Callable[..., Any], template: str, *others: Any) -> Any:
         if not all(isinstance(x, int | float | complex) for x in others):

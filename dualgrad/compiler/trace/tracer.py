@@ -83,7 +83,8 @@ class Tracer(Ground):
             if self.is_older(node) and (node.edges or node.hooks):
                 self.untraceable("a backward pass into hooks or history from outside the function")
                 return
-            stack += [edge for edge in node.edges if edge and not (edge in seen or seen.add(edge))]
+            stack += (fresh := {edge for edge in node.edges if edge} - seen)
+            seen |= fresh
 
     def add_input(self, array: Array) -> Buffer:
         strides = tuple([stride // array.itemsize for stride in array.strides])
