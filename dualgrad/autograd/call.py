@@ -30,6 +30,10 @@ class Definition:
     def __init__(self, name: str, has_jvp: bool) -> None:
         self.name, self.has_jvp = name, has_jvp
 
+    def fresh(self) -> Definition:
+        """The same operator, without what this use of it has saved."""
+        raise NotImplementedError
+
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
@@ -46,6 +50,9 @@ class _Mapped(Definition):
     def __init__(self, inner: Definition, batched: list[bool]) -> None:
         super().__init__(inner.name, inner.has_jvp)
         self.inner, self.batched = inner, batched
+
+    def fresh(self) -> Definition:
+        return _Mapped(self.inner.fresh(), self.batched)
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         inner = self.inner
@@ -98,6 +105,11 @@ class Call(Primitive):
 
     def bind(self, operands: Sequence[Tensor], params: Params) -> Any:
         return dispatch(self, operands, params)
+
+    def again(self, operands: Sequence[Tensor]) -> Any:
+        """The visible results of the same operator on copies of other operands."""
+        definition = self.definition.fresh()
+        return Call(definition).bind([x.clone() for x in operands], ())[: definition.visible]
 
     def evaluate(self, ground: Ground, operands: Sequence[Tensor], params: Params) -> Any:
         with no_grad():

@@ -102,6 +102,12 @@ class _Application(Definition):
             isinstance(x, Tensor) and (x.requires_grad or x._tags is not None) for x in args
         )
 
+    def fresh(self) -> Definition:
+        other = copy.copy(self)
+        other.ctx = FunctionCtx()
+        other.ctx.needs_input_grad = self.ctx.needs_input_grad
+        return other
+
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         ctx, args = self.ctx, _filled(self.arguments, inputs)
         if hasattr(self.function, "setup_context"):

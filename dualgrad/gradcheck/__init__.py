@@ -3,9 +3,10 @@
 import sys
 from types import ModuleType
 
-from dualgrad.gradcheck.check import GradcheckError, gradcheck, gradgradcheck
+from dualgrad.gradcheck.check import gradcheck, gradgradcheck
+from dualgrad.gradcheck.report import GradcheckError, Report
 
-__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+__all__ = ["GradcheckError", "Report", "gradcheck", "gradgradcheck"]
 
 
 class _CallableModule(ModuleType):

@@ -2,103 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
-from dualgrad.autograd import forward_ad
 from dualgrad.autograd.reverse import grad
 from dualgrad.core import tree
 from dualgrad.core.generator import Generator
-from dualgrad.core.grad_mode import enable_grad
-from dualgrad.core.tensor import Tensor, wrap
-from dualgrad.core.types import Array
+from dualgrad.core.grad_mode import inference_mode
+from dualgrad.core.tensor import Tensor
+from dualgrad.gradcheck.blame import blame
+from dualgrad.gradcheck.differences import Tolerance
+from dualgrad.gradcheck.examination import Options, examine
+from dualgrad.gradcheck.report import GradcheckError, Report
+from dualgrad.gradcheck.subject import Subject, named_leaves
+from dualgrad.ops.creation.factories import zeros_like
 from dualgrad.ops.random.basic import randn
+from dualgrad.ops.shape.joining import stack
 
 
-class GradcheckError(RuntimeError):
-    """A derivative disagrees with finite differences."""
-
-
-def _flat(tensors: Sequence[Tensor]) -> Array:
-    """All elements as real numbers, two for each complex one."""
-    arrays = [np.array(x._data, np.promote_types(x._data.dtype, "f8")).ravel() for x in tensors]
-    return np.concatenate([array.view(np.float64) for array in arrays] or [np.zeros(0)])
-
-
-def _shaped(vector: Array, like: Sequence[Tensor]) -> list[Tensor]:
-    """The inverse of `_flat`."""
-    ends = np.cumsum([x.numel() * (1 + x.is_complex()) for x in like])
-    return [
-        wrap(part.view("c16" if x.is_complex() else "f8").reshape(x.shape).astype(x._data.dtype))
-        for part, x in zip(np.split(vector, ends[:-1]), like, strict=True)
-    ]
-
-
-def _directions(size: int, fast: bool) -> Array:
-    return np.random.default_rng(size).standard_normal((1, size)) if fast else np.eye(size)
-
-
-@enable_grad()
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
     *,
-    eps: float = 1e-6,
-    atol: float = 1e-5,
+    kwargs: Mapping[str, Any] | None = None,
+    eps: float | None = None,
+    atol: float | None = None,
     rtol: float = 1e-3,
     raise_exception: bool = True,
-    check_forward_ad: bool = False,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool | None = None,
     check_backward_ad: bool = True,
     fast_mode: bool = False,
-) -> bool:
-    """Compare the derivatives of `func` at `inputs` with central differences."""
-    args = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs)
-    places = [i for i, x in enumerate(args) if isinstance(x, Tensor) and x.requires_grad]
-    if not places:
-        raise ValueError("gradcheck: no input requires grad, so there is nothing to check")
-    xs = [args[i] for i in places]
+    masked: bool | None = None,
+) -> Report:
+    """Compare the derivatives of `func(*inputs, **kwargs)` with finite differences.
 
-    def call(values: Sequence[Tensor]) -> list[Tensor]:
-        given = dict(zip(places, values, strict=True))
-        found = tree.leaves(func(*[given.get(i, x) for i, x in enumerate(args)]))
-        return [y for y in found if isinstance(y, Tensor) and y.dtype.is_inexact]
+    It checks every tensor that requires grad, in containers and modules too, and `func`'s own
+    parameters if that is a module. The result is true and prints what was checked. A failure
+    raises `GradcheckError` with a diagnosis or, without `raise_exception`, gives a false result.
 
-    def at(vector: Array) -> list[Tensor]:
-        return [x.requires_grad_() for x in _shaped(vector, xs)]
+    An entry may be off by `atol + rtol * abs(slope)`. `eps` is the first step to try. Left out,
+    `eps` and `atol` are scaled to the problem. Forward mode is checked if the function allows,
+    unless `check_forward_ad` demands or forbids it. `fast_mode` checks random directions only.
 
-    def pushed(direction: Array) -> Array:
-        with forward_ad.dual_level():
-            ys = call(list(map(forward_ad.make_dual, at(point), _shaped(direction, xs))))
-            pairs = [forward_ad.unpack_dual(y) for y in ys]
-            return _flat([y.new_zeros(y.shape) if t is None else t for y, t in pairs])
-
-    def pulled(weights: Array) -> Array:
-        pairs = [p for p in zip(ys, _shaped(weights, ys), strict=True) if p[0].requires_grad]
-        if not pairs:
-            return np.zeros_like(point)
-        outputs, seeds = zip(*pairs, strict=True)
-        return _flat(grad(outputs, leaves, seeds, retain_graph=True, materialize_grads=True))
-
-    point = _flat(xs)
-    ys = call(leaves := at(point))
-    right, left = _directions(point.size, fast_mode), _directions(_flat(ys).size, fast_mode)
-    shape = (len(right), left.shape[1])
-    steps = [_flat(call(at(point + eps * v))) - _flat(call(at(point - eps * v))) for v in right]
-    numerical = np.reshape(steps, shape) / (2 * eps)
-    found = {}
-    if check_backward_ad:
-        rows = np.reshape([pulled(u) for u in left], (len(left), point.size))
-        found["reverse"] = (right @ rows.T, numerical @ left.T)
-    if check_forward_ad:
-        found["forward"] = (np.reshape([pushed(v) for v in right], shape), numerical)
-    for mode, (got, want) in found.items():
-        if not np.allclose(got, want, rtol, atol):
-            if raise_exception:
-                raise GradcheckError(f"{mode} mode gives\n{got}\nand finite differences\n{want}")
-            return False
-    return True
+    `nondet_tol` bounds the difference between two backward passes. `check_undefined_grad` leaves
+    out the gradients of the other outputs, in place of zeros. `check_batched_grad` and
+    `check_batched_forward_grad` demand that a mode works under `vmap`. `check_grad_dtypes` always
+    holds, since the engine casts each gradient, and `masked` concerns only sparse tensors.
+    """
+    if check_batched_grad and not check_backward_ad:
+        raise ValueError("gradcheck: check_batched_grad needs check_backward_ad=True")
+    if check_batched_forward_grad and check_forward_ad is False:
+        raise ValueError("gradcheck: check_batched_forward_grad needs check_forward_ad=True")
+    options = Options(
+        Tolerance(eps, atol, rtol),
+        check_backward_ad,
+        check_batched_forward_grad or check_forward_ad,
+        fast_mode,
+        nondet_tol,
+        check_undefined_grad,
+        ("reverse",) * check_batched_grad + ("forward",) * check_batched_forward_grad,
+    )
+    return _check(_subject(func, inputs, kwargs), options, raise_exception)
 
 
 def gradgradcheck(
@@ -106,24 +75,94 @@ def gradgradcheck(
     inputs: Any,
     grad_outputs: Any = None,
     *,
-    check_fwd_over_rev: bool = False,
+    kwargs: Mapping[str, Any] | None = None,
+    eps: float | None = None,
+    atol: float | None = None,
+    rtol: float = 1e-3,
+    gen_non_contig_grad_outputs: bool = False,
+    raise_exception: bool = True,
+    nondet_tol: float = 0.0,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_fwd_over_rev: bool | None = None,
     check_rev_over_rev: bool = True,
-    **options: Any,
-) -> bool:
-    """`gradcheck` on the gradient of `func`, as a function of the inputs and the cotangents."""
-    args = (inputs,) if isinstance(inputs, Tensor) else tuple(inputs)
+    fast_mode: bool = False,
+    masked: bool = False,
+) -> Report:
+    """`gradcheck` on the gradient of `func`, as a function of the inputs and of `grad_outputs`.
 
-    def outputs(values: Sequence[Any]) -> list[Tensor]:
-        return [y for y in tree.leaves(func(*values)) if isinstance(y, Tensor) and y.requires_grad]
+    `grad_outputs` has an entry for each floating-point output; None is zero. Left out, they are
+    random, and have gaps in memory with `gen_non_contig_grad_outputs`. The outer derivative is by
+    reverse mode for `check_rev_over_rev`, and by forward mode for `check_fwd_over_rev`.
+    """
+    if check_batched_grad and not check_rev_over_rev:
+        raise ValueError("gradgradcheck: check_batched_grad needs check_rev_over_rev=True")
+    subject = _subject(func, inputs, kwargs)
+    with inference_mode(False), subject.started():
+        seeds = _seeds(subject.outputs, grad_outputs, gen_non_contig_grad_outputs)
+    variables, names = subject.variables[:], subject.names[:]
 
-    def gradient(*values: Any) -> tuple[Tensor, ...]:
-        xs, seeds = values[: len(args)], values[len(args) :]
-        wanted = [x for x in xs if isinstance(x, Tensor) and x.requires_grad]
-        return grad(outputs(xs), wanted, seeds, create_graph=True, materialize_grads=True)
+    def gradient(*args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        outputs = dict(named_leaves("output", func(*args, **kwargs)))
+        used = [name for name in seeds if outputs[name].requires_grad]
+        found = tuple(map(zeros_like, variables))
+        if used:
+            results, given = [outputs[name] for name in used], [seeds[name] for name in used]
+            found = grad(results, variables, given, create_graph=True, materialize_grads=True)
+        return dict(zip(names, found, strict=True))
 
-    if grad_outputs is None:
+    subject.func, subject.result_name = gradient, "gradient"
+    subject.variables += seeds.values()
+    subject.names += [f"the gradient of {name}" for name in seeds]
+    options = Options(
+        Tolerance(eps, atol, rtol),
+        check_rev_over_rev,
+        check_fwd_over_rev,
+        fast_mode,
+        nondet_tol,
+        check_undefined_grad,
+        ("reverse",) * check_batched_grad,
+    )
+    return _check(subject, options, raise_exception)
+
+
+def _subject(func: Callable[..., Any], inputs: Any, kwargs: Mapping[str, Any] | None) -> Subject:
+    subject = Subject(func, inputs, kwargs)
+    if not subject.variables:
+        raise ValueError(
+            "gradcheck: no input requires grad, so nothing is compared; call requires_grad_()"
+        )
+    return subject
+
+
+def _seeds(outputs: dict[str, Tensor], given: Any, gaps: bool) -> dict[str, Tensor]:
+    if not outputs:
+        raise ValueError("gradgradcheck: no output is floating-point, so nothing is compared")
+    if given is None:
         source = Generator()
-        grad_outputs = [randn(y.shape, dtype=y.dtype, generator=source) for y in outputs(args)]
-    seeds = [seed.detach().requires_grad_() for seed in tree.leaves(grad_outputs)]
-    modes = {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
-    return gradcheck(gradient, (*args, *seeds), **modes, **options)
+        seeds = [randn(y.shape, dtype=y.dtype, generator=source) for y in outputs.values()]
+        seeds = [stack([seed, seed], -1)[..., 0] if gaps else seed for seed in seeds]
+    elif len(seeds := tree.leaves(given)) != len(outputs):
+        raise ValueError(
+            f"gradgradcheck: got {len(seeds)} grad_outputs for {len(outputs)} floating-point outputs"
+        )
+    return {
+        name: (zeros_like(y) if seed is None else seed).detach().requires_grad_()
+        for (name, y), seed in zip(outputs.items(), seeds, strict=True)
+    }
+
+
+def _check(subject: Subject, options: Options, raise_exception: bool) -> Report:
+    if not options.reverse and options.forward is False:
+        raise ValueError("gradcheck: both modes are turned off, so nothing is compared")
+    eps, atol, rtol = options.tolerance.eps, options.tolerance.atol, options.tolerance.rtol
+    if not ((eps is None or eps > 0) and (atol is None or atol >= 0) and rtol >= 0):
+        raise ValueError(f"gradcheck: need eps > 0, atol >= 0 and rtol >= 0, got {eps, atol, rtol}")
+    try:
+        return examine(subject, options)
+    except GradcheckError as error:
+        blame(error, subject, options)
+        if raise_exception:
+            raise error.with_traceback(None) from error.__cause__
+        return Report(str(error), error=error.with_traceback(None))
