@@ -60,11 +60,12 @@ class Rule:
             for each, node in zip(result, self.nodes(edges, operands, params, result), strict=True):
                 each._node = node
         elif (data := result._data).dtype.kind in "fc":  # The same for one result, but faster.
-            node = result._node = _new(Operation)
+            node = _new(Operation)
             node.rule, node.edges, node.order = self, edges, next_order()
             node.saved = self.capture(edges, operands, params, result, save)
             node.shape, node.dtype = data.shape, data.dtype
             node.call = node.hooks = None
+            result._node = node  # Only now: a saved result must not refer to its own node.
 
     def record_tagged(
         self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any
