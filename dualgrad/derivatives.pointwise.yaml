@@ -49,17 +49,17 @@ sinh:
 cosh:
   input: grad * sinh(input).conj()
 asin:
-  input: grad * rsqrt(one_minus_square(input)).conj()
+  input: grad * asin_slope(input).conj()
 acos:
-  input: -grad * rsqrt(one_minus_square(input)).conj()
+  input: -grad * asin_slope(input).conj()
 atan:
-  input: grad / (1 + input * input).conj()
+  input: grad * atan_slope(input).conj()
 asinh:
   input: grad / asinh_divisor(input, result).conj()
 acosh: # Subtracting -1, unlike adding 1, keeps the sign of zero that picks a side of the cut.
   input: grad / (sqrt(input - 1) * sqrt(input - -1)).conj()
 atanh:
-  input: grad / one_minus_square(input).conj()
+  input: grad * atanh_slope(input).conj()
 atan2: # Both slopes are 0 at the origin.
   input: grad * over_squared_length(other, input)
   other: -grad * over_squared_length(input, other)

@@ -1350,8 +1350,12 @@ def vsplit(input: _dualgrad_core_tensor.Tensor, indices_or_sections: _dualgrad_c
     """Equal parts, or those between given indices, along the first dimension."""
 def vstack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors along their first dimension, with vectors as rows."""
+@_typing.overload
+def where(condition: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """`input` where the condition holds, and `other` elsewhere; without them, where it holds."""
+@_typing.overload
 def where(condition: _dualgrad_core_tensor.Tensor, input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
-    """`input` where the condition holds, and `other` elsewhere."""
+    """`input` where the condition holds, and `other` elsewhere; without them, where it holds."""
 def xlogy(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
 def xlogy_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:

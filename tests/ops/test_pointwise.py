@@ -41,6 +41,8 @@ INF, NAN = math.inf, math.nan
         (dg.logaddexp2, (2.0**53, 2.0**53 + 2), (0.2, 0.8)),
         (dg.asin, (1,), (INF,)),
         (dg.acosh, (1,), (INF,)),
+        (dg.atanh, (1,), (INF,)),
+        (dg.atanh, (-1,), (INF,)),
         (dg.nan_to_num, (INF,), (0,)),
     ],
 )
@@ -77,6 +79,44 @@ def test_complex_slopes_lie_on_the_branch_of_the_value(name):
     value, slope = dg.func.jvp(getattr(dg, name), (z,), (dg.ones_like(z),))
     assert_close(value, [complex(getattr(mp, name)(p)) for p in points])
     assert_close(slope, [complex(mp.diff(getattr(mp, name), p)) for p in points])
+
+
+@pytest.mark.parametrize(
+    "name", ["asin", "acos", "atan", "asinh", "acosh", "atanh", "sqrt", "rsqrt"]
+)
+def test_complex_slopes_on_a_cut_follow_the_sign_of_zero(name):
+    def slope(offset):
+        points = [(a, b) for a in (2, -2, -0.7) for b in (offset, -offset)]
+        z = dg.complex(*doubles(points + [point[::-1] for point in points]).T)
+        return dg.func.jvp(getattr(dg, name), (z,), (dg.ones_like(z),))[1]
+
+    assert_close(slope(0.0), slope(1e-13))
+
+
+def test_complex_slopes_beyond_the_range_of_the_square():
+    z = dg.tensor(1e200 + 1e200j, dtype=dg.complex128)
+    for function, factor in [
+        (dg.asin, 1j),
+        (dg.asinh, 1),
+        (dg.acosh, 1),
+        (dg.atan, 0),
+        (dg.atanh, 0),
+    ]:
+        assert_close(dg.func.jvp(function, (z,), (dg.ones_like(z),))[1] * z, factor)
+
+
+def test_powers_of_zero_make_a_polynomial():
+    """5 + 4 x + 3 x^2 + 2 x^3 has the derivatives 4, 6, 12 and 0 at 0."""
+    function, values = (lambda x: (doubles([5, 4, 3, 2]) * x ** doubles([0, 1, 2, 3])).sum()), []
+    for _ in range(4):
+        function = dg.func.grad(function)
+        values.append(function(doubles(0)))
+    assert_close(values, [4, 6, 12, 0])
+
+
+def test_where_alone_gives_indices():
+    rows, columns = dg.where(dg.tensor([[0, 2], [3, 0]]))
+    assert (rows.tolist(), columns.tolist()) == ([0, 1], [1, 0])
 
 
 def test_complex_log1p_keeps_a_small_real_part():
@@ -144,6 +184,7 @@ def test_float_power_in_place():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda x: dg.where(x > 0, x), TypeError, "where: give both"),
         (lambda x: x.clamp(), RuntimeError, "clamp: give at least one"),
         (lambda x: x.clamp(dg.ones(3)), RuntimeError, r"\(3,\)"),
         (lambda x: x.div(2, rounding_mode="up"), RuntimeError, "div: .* got 'up'"),

@@ -18,11 +18,13 @@ PAIRED = {
     **dict.fromkeys(("sub", "pow", "clamp_min", "clamp_max", "maximum", "minimum"), SECOND),
     **{name: [*SECOND, ("one",)] for name in ("add", "mul", "div")},
     "lerp": [("list", *weight) for weight in SECOND],
-    "addcmul": THIRD,
-    "addcdiv": THIRD,
 }
 CALLS = {
     **{f"_foreach_{name}{end}": calls for name, calls in PAIRED.items() for end in ("", "_")},
+    "_foreach_addcmul": THIRD,
+    "_foreach_addcmul_": THIRD,
+    "_foreach_addcdiv": THIRD,
+    "_foreach_addcdiv_": THIRD,
     "_foreach_copy_": [("list",)],
     "_foreach_zero_": [()],
     "_foreach_clone": [()],

@@ -11,9 +11,30 @@ from dualgrad.ops.special.kernels import nth_derivative
 from dualgrad.ops.special.normal import erfcx, erfcx_derivatives
 
 
-def one_minus_square(x: Tensor) -> Tensor:
-    """The factors keep the value accurate near 1 and -1, and the square keeps the slope near 0."""
-    return where(x.abs() < 0.5, 1 - x * x, (1 - x) * (1 + x))
+def _factors_of_one_minus_square(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Two factors, which do not cancel near 1 or overflow. Near 0 their slopes would cancel.
+
+    They are written to keep the sign of a zero imaginary part, which picks a side of a branch cut.
+    """
+    near = x.abs() < 0.5
+    return where(near, 1 - x * x, -(x - 1) if x.is_complex() else 1 - x), where(near, 1, x - -1)
+
+
+def asin_slope(x: Tensor) -> Tensor:
+    """`1 / sqrt(1 - x ** 2)`."""
+    first, second = _factors_of_one_minus_square(x)
+    return first.rsqrt() * second.rsqrt()
+
+
+def atanh_slope(x: Tensor) -> Tensor:
+    """`1 / (1 - x ** 2)`."""
+    first, second = _factors_of_one_minus_square(x)
+    return 1 / first / second
+
+
+def atan_slope(x: Tensor) -> Tensor:
+    """`1 / (1 + x ** 2)`, which has poles off the real line."""
+    return atanh_slope(x * 1j) if x.is_complex() else 1 / (1 + x * x)
 
 
 def asinh_divisor(input: Tensor, result: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -76,7 +76,6 @@ def _where(condition: Array, input: Array, other: Array) -> Array:
     return np.where(condition, input, other)
 
 
-@operator(OUT)
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     """`input` where the condition holds, and `other` elsewhere."""
     if condition.dtype is not dtypes.bool_:
@@ -84,6 +83,22 @@ def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
             f"where: the condition must be boolean, got {condition.dtype}; compare it first"
         )
     return _where(condition, input, other)
+
+
+@overload
+def where_or_indices(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where_or_indices(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+@operator(OUT, names="where")
+def where_or_indices(
+    condition: Tensor, input: Operand | None = None, other: Operand | None = None
+) -> Any:
+    """`input` where the condition holds, and `other` elsewhere; without them, where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    if input is None or other is None:
+        raise TypeError("where: give both input and other, or neither")
+    return where(condition, input, other)
 
 
 @operator(METHOD | OUT | FOREACH)
