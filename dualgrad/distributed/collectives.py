@@ -14,7 +14,7 @@ import numpy as np
 
 from dualgrad.core.grad_mode import no_grad
 from dualgrad.core.modes import current_mode
-from dualgrad.core.tensor import Tensor, read
+from dualgrad.core.tensor import Tensor, read, wrap
 from dualgrad.core.types import Array
 from dualgrad.distributed.group import current
 
@@ -92,7 +92,7 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None) 
     unordered = op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.is_complex()
     if unordered or (op is ReduceOp.AVG and not tensor.dtype.is_inexact):
         raise ValueError(f"all_reduce: {tensor.dtype} has no {op.value}; convert it to floats")
-    tensor.copy_(_all_reduce(values, op))
+    tensor.copy_(wrap(_all_reduce(values, op)))
 
 
 @no_grad()
@@ -101,7 +101,7 @@ def broadcast(tensor: Tensor, src: int, group: None = None) -> None:
     values = _values("broadcast", tensor, group)
     if not 0 <= src < current().size:
         raise ValueError(f"broadcast: {current().size} processes have no rank {src}")
-    tensor.copy_(_broadcast(values, src))
+    tensor.copy_(wrap(_broadcast(values, src)))
 
 
 @no_grad()
@@ -112,7 +112,7 @@ def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: None = None) ->
         raise ValueError(f"all_gather: needs a list of {size} tensors, each {_described(values)}")
     received = [_broadcast(values, rank) for rank in range(size)]
     for target, value in zip(tensor_list, received, strict=True):
-        target.copy_(value)
+        target.copy_(wrap(value))
 
 
 def barrier(group: None = None) -> None:

@@ -10,6 +10,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.generator import Generator
 from dualgrad.core.grad_mode import no_grad
 from dualgrad.core.tensor import Tensor
+from dualgrad.ops.creation.data import from_numpy
 from dualgrad.ops.creation.factories import arange, eye
 from dualgrad.ops.random.basic import rand, randn
 
@@ -174,7 +175,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     draws = randn(max(rows, columns), min(rows, columns), dtype=dtype, generator=generator)
     q, r = np.linalg.qr(draws.numpy())
     q *= gain * np.sign(r.diagonal())  # A positive diagonal makes the distribution uniform.
-    return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
+    return tensor.copy_(from_numpy((q.T if rows < columns else q).reshape(tensor.shape)))
 
 
 @no_grad()
@@ -185,4 +186,4 @@ def sparse_(
     _need_dims("sparse_", tensor, 2, 2)
     ranks = rand(tensor.shape, generator=generator).numpy().argsort(0)
     kept = ranks >= math.ceil(sparsity * len(tensor))
-    return normal_(tensor, 0.0, std, generator).mul_(kept)
+    return normal_(tensor, 0.0, std, generator).mul_(from_numpy(kept))

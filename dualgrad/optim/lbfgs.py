@@ -153,11 +153,12 @@ def _direction(state: State, grad: Tensor, history_size: int) -> Tensor:
                 state[name] = [*state[name], new][-history_size:]
             state["H_diag"] = curvature / float(change @ change)
     history = list(zip(state["old_stps"], state["old_dirs"], state["ro"], strict=True))
-    direction, weights = -grad, []
+    direction: Tensor = -grad
+    weights = []
     for step, change, inverse in reversed(history):
         weights.append(float(step @ direction) * inverse)
         direction = direction - change * weights[-1]
-    direction = direction * state["H_diag"]
+    direction = direction * float(state["H_diag"])
     for step, change, inverse in history:
         direction = direction + step * (weights.pop() - float(change @ direction) * inverse)
     return direction

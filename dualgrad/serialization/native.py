@@ -29,7 +29,7 @@ def _checksum(structure: str, arrays: dict[str, Array]) -> str:
     total = zlib.crc32(structure.encode(errors="replace"))
     for _, array in sorted(arrays.items()):
         total = zlib.crc32(json.dumps(array.shape).encode(), total)
-        total = zlib.crc32(array.reshape(-1).view(np.uint8), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
     return f"{total:08x}"
 
 
@@ -58,7 +58,7 @@ def recognises(data: bytes) -> bool:
 def read(data: bytes) -> Any:
     """The value in a file of dualgrad's, or else a dict of the tensors."""
     try:
-        entries = dict(safetensors.deserialize(data))
+        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
         header = json.loads(data[8 : 8 + _header_length(data)])
     except (safetensors.SafetensorError, ValueError, RecursionError) as error:
         raise CheckpointError(f"it is truncated or corrupt ({error})") from None

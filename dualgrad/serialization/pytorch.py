@@ -127,6 +127,8 @@ class _Reader:
         return value
 
     def _block(self, reference: Any) -> _Block:
+        if type(reference) is not tuple or len(reference) > 6:
+            raise ValueError("a reference to something other than a storage")
         kind, storage, key, _, count, *view = reference
         if kind != "storage" or type(key) is not str or any(view):
             raise ValueError("a reference to something other than a whole storage")

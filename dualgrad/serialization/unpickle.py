@@ -27,6 +27,8 @@ _NEW: dict[str, Callable[[], Any]] = {
 _COUNTS = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
 _SCALARS = (str, int, float, bytes, type(None))
 _MAX_KEY_LENGTH = 64
+#: What comes of instructions, or arguments, that do not fit together.
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError)
 
 
 def _instructions(stream: IO[bytes]) -> Iterator[tuple[str, Any]]:
@@ -69,7 +71,9 @@ class Unpickler:
                 if name == "STOP":
                     return self.stack.pop()
                 self._follow(name, argument)
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        except CheckpointError:
+            raise
+        except _MALFORMED as error:
             raise CheckpointError(f"its pickle is truncated or corrupt ({error!s:.200})") from None
 
     def _taken(self, name: str) -> list[Any]:

@@ -107,7 +107,7 @@ class _Forgotten:
         return self.values[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self[:])
+        yield from self[:]
 
 
 class _Segment:

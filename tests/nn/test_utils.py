@@ -91,6 +91,14 @@ def test_clipping_refuses_a_non_finite_norm_on_request():
     assert x.grad.tolist() == [np.inf, 1]
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [(dg.float32, 1e30), (dg.float16, 1e3)])
+def test_clipping_survives_squares_that_overflow(dtype, scale):
+    x = dg.zeros(2, dtype=dtype, requires_grad=True)
+    x.grad = dg.tensor([3 * scale, 4 * scale], dtype=dtype)
+    assert_close(utils.clip_grad_norm_(x, 1), dg.tensor(5 * scale, dtype=dtype))
+    assert_close(x.grad, [0.6, 0.8])
+
+
 def test_a_vector_is_copied_into_parameters():
     layer, vector = nn.Linear(2, 2), dg.arange(6.0)
     utils.vector_to_parameters(vector, layer.parameters())

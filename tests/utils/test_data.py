@@ -4,7 +4,10 @@ import collections
 import multiprocessing
 import os
 import random
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -116,6 +119,17 @@ def test_workers_end_with_their_loader(persistent):
     deadline = time.monotonic() + 30
     while pids & {child.pid for child in multiprocessing.active_children()}:
         assert time.monotonic() < deadline
+
+
+def test_a_program_that_abandons_large_batches_exits():
+    code = """
+import dualgrad as dg
+for _ in range(10):
+    next(iter(dg.utils.data.DataLoader(dg.ones(8, 1_000_000), num_workers=2)))
+"""
+    root = Path(dg.__file__).parent.parent
+    done = subprocess.run([sys.executable, "-c", code], cwd=root, capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def _oversleep(_):

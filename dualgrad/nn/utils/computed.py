@@ -32,10 +32,10 @@ def set_formula(module: Module, name: str, formula: Formula | None) -> None:
     formulas = {key: value for key, value in formulas.items() if value is not None}
     if formulas:
         module._formulas = formulas
-    module.__class__ = _subclass(plain_class(module), tuple(sorted(formulas)))
+    module.__class__ = _subclass(_plain_class(module), tuple(sorted(formulas)))
 
 
-def plain_class(module: Module) -> type[Module]:
+def _plain_class(module: Module) -> type:
     """The class that a module had before any of its attributes was computed."""
     return getattr(module, "_plain_class", type(module))
 
@@ -48,7 +48,7 @@ def _property(name: str) -> property:
 
 
 @functools.cache
-def _subclass(base: type[Module], names: tuple[str, ...]) -> type[Module]:
+def _subclass(base: type, names: tuple[str, ...]) -> type[Module]:
     def reduce(module: Module, protocol: int) -> tuple[Any, ...]:
         return _blank, (base, names), module.__getstate__()
 
@@ -57,5 +57,5 @@ def _subclass(base: type[Module], names: tuple[str, ...]) -> type[Module]:
     return type(base.__name__, (base,), body | extras) if names else base
 
 
-def _blank(base: type[Module], names: tuple[str, ...]) -> Module:
+def _blank(base: type, names: tuple[str, ...]) -> Module:
     return object.__new__(_subclass(base, names))

@@ -77,9 +77,10 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size, count = len(self.data_source), self.num_samples
         if self.replacement:
-            return iter(randint(size, (count,), generator=self.generator).tolist())
-        rounds = (randperm(size, generator=self.generator).tolist() for _ in range(count))
-        return itertools.islice(itertools.chain.from_iterable(rounds), count)
+            yield from randint(size, (count,), generator=self.generator).tolist()
+        else:
+            for done in range(0, count, size):
+                yield from randperm(size, generator=self.generator).tolist()[: count - done]
 
     def __len__(self) -> int:
         return self.num_samples
@@ -117,7 +118,7 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         drawn = self.weights.multinomial(len(self), self.replacement, generator=self.generator)
-        return iter(drawn.tolist())
+        yield from drawn.tolist()
 
     def __len__(self) -> int:
         return self.num_samples

@@ -6,6 +6,7 @@ with it every random draw, is the same from run to run.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -43,6 +44,7 @@ class _Worker:
     setup: Callable[[int], object] | None = None
     info: WorkerInfo | None = None
     stream: Iterator[Any]
+    told_to_stop = False
 
 
 _here = _Worker()
@@ -65,6 +67,19 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+@contextlib.contextmanager
+def _terminable() -> Iterator[None]:
+    """A worker may die only within a task. Half a result would block its pool's reader for ever."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if _here.told_to_stop:
+        os._exit(0)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, lambda *_: setattr(_here, "told_to_stop", True))
+
+
+@_terminable()
 def _begin_pass(number: int, count: int, seed: int) -> None:
     _here.info = WorkerInfo(number, count, seed, _here.fetcher.dataset)
     manual_seed(seed)
@@ -77,6 +92,7 @@ def _begin_pass(number: int, count: int, seed: int) -> None:
         _here.stream = _here.fetcher.stream()
 
 
+@_terminable()
 def _next_batch(indices: Any) -> list[Any]:
     """A list of one batch, or of none at the end of a stream."""
     if _here.fetcher.streams:
