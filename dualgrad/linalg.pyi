@@ -19,7 +19,7 @@ def cond(input: _dualgrad_core_tensor.Tensor, p: _builtins.float | _builtins.str
     """The norm `p` of a matrix times that of its inverse, or `inf` if it has none."""
 def cross(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, dim: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The cross products of vectors of length 3 along a dimension. The others broadcast."""
-def det(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def det(A: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The determinant of a square matrix."""
 def diagonal(A: _dualgrad_core_tensor.Tensor, *, offset: _builtins.int = ..., dim1: _builtins.int = ..., dim2: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
     """`diagonal`, by default of the last two dimensions."""
@@ -33,7 +33,7 @@ def eigvalsh(input: _dualgrad_core_tensor.Tensor, UPLO: _builtins.str = ..., *, 
     """The ascending eigenvalues of a Hermitian matrix, from the triangle that `UPLO` names."""
 def householder_product(input: _dualgrad_core_tensor.Tensor, tau: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The first columns of the product of the reflections that `geqrf` describes."""
-def inv(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def inv(A: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
 def inv_ex(A: _dualgrad_core_tensor.Tensor, *, check_errors: _builtins.bool = ..., out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.InverseWithInfo:
     """`linalg.inv`, and the place of the first zero pivot, counted from 1, or 0."""
@@ -71,7 +71,7 @@ def pinv(input: _dualgrad_core_tensor.Tensor, rcond: _dualgrad_ops_linalg_least_
     """The Moore-Penrose pseudoinverse. Its derivative is that among matrices of the same rank."""
 def qr(A: _dualgrad_core_tensor.Tensor, mode: _builtins.str = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.QR:
     """`Q` with orthonormal columns and an upper triangular `R` with `Q @ R = A`."""
-def slogdet(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
+def slogdet(A: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
     """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
 def solve(A: _dualgrad_core_tensor.Tensor, B: _dualgrad_core_tensor.Tensor, *, left: _builtins.bool = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Solve `A @ X = B` or, unless `left`, `X @ A = B`. `B` may be a vector for each matrix."""

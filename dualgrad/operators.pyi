@@ -467,7 +467,7 @@ def deg2rad(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.T
 def deg2rad_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """Angles in radians, from degrees."""
 def det(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
-    """The determinant of a square matrix."""
+    """The older name of `linalg.det`."""
 def detach(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
     """The same memory with no history: a constant to every kind of derivative."""
 def detach_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
@@ -723,7 +723,7 @@ def inner(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tens
 def instance_norm(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor | None, bias: _dualgrad_core_tensor.Tensor | None, running_mean: _dualgrad_core_tensor.Tensor | None, running_var: _dualgrad_core_tensor.Tensor | None, use_input_stats: _builtins.bool, momentum: _builtins.float, eps: _builtins.float, cudnn_enabled: _builtins.bool) -> _dualgrad_core_tensor.Tensor:
     """`nn.functional.instance_norm`, with the weight and the bias first."""
 def inverse(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
-    """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
+    """The older name of `linalg.inv`."""
 def is_complex(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
     """Whether the elements are complex."""
 def is_conj(input: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
@@ -1193,7 +1193,7 @@ def slice_copy(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., st
 def slice_scatter(input: _dualgrad_core_tensor.Tensor, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """A copy with `src` in place of the slices `start:end:step` along a dimension."""
 def slogdet(input: _dualgrad_core_tensor.Tensor, *, out: _typing.Any = ...) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
-    """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
+    """The older name of `linalg.slogdet`."""
 def softmax(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
 def sort(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ..., out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:

@@ -343,7 +343,7 @@ class TensorMethods:
     def deg2rad_(self) -> _dualgrad_core_tensor.Tensor:
         """Angles in radians, from degrees."""
     def det(self) -> _dualgrad_core_tensor.Tensor:
-        """The determinant of a square matrix."""
+        """The older name of `linalg.det`."""
     def detach(self) -> _dualgrad_core_tensor.Tensor:
         """The same memory with no history: a constant to every kind of derivative."""
     def detach_(self) -> _dualgrad_core_tensor.Tensor:
@@ -558,7 +558,7 @@ class TensorMethods:
     def int(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int32`."""
     def inverse(self) -> _dualgrad_core_tensor.Tensor:
-        """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
+        """The older name of `linalg.inv`."""
     def is_complex(self) -> _builtins.bool:
         """Whether the elements are complex."""
     def is_conj(self) -> _builtins.bool:
@@ -1007,7 +1007,7 @@ class TensorMethods:
     def slice_scatter(self, src: _dualgrad_core_tensor.Tensor, dim: _builtins.int = ..., start: _builtins.int | None = ..., end: _builtins.int | None = ..., step: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy with `src` in place of the slices `start:end:step` along a dimension."""
     def slogdet(self) -> _dualgrad_ops_linalg_results.SignedLogDeterminant:
-        """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
+        """The older name of `linalg.slogdet`."""
     def softmax(self, dim: _builtins.int | None = ..., dtype: _dualgrad_core_types.DType | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Exponentials, scaled to sum to 1 along a dimension."""
     def sort(self, dim: _builtins.int = ..., descending: _builtins.bool = ..., *, stable: _builtins.bool | None = ...) -> _dualgrad_ops_reduction_extrema.Selected:

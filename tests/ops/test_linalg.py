@@ -69,6 +69,10 @@ class TestDeterminant:
         got = jacrev(linalg.det)(doubles([[1e-200, 0], [0, 3e-200]]))
         assert_close(got * 1e200, [[3, 0], [0, 1]])
 
+    def test_small_rows_and_columns_keep_their_accuracy(self):
+        a = random(3, 3) * doubles([1e-20, 1, 1e30]) * doubles([[1], [1e25], [1e-15]])
+        assert_close(jacrev(linalg.det)(a) / jacrev(leibniz)(a), np.ones((3, 3)))
+
     def test_small_integers_are_exact(self):
         assert linalg.det(doubles([[0, 3], [3, 0]])).item() == -9
 
@@ -152,6 +156,17 @@ class TestConventions:
 
         assert dg.gradcheck(extra, leaf([[2, 1], [0, -3], [0, 0]]), **STRICT)
 
+    @pytest.mark.parametrize("shape", [(4, 4), (2, 3), (3, 2)])
+    @pytest.mark.parametrize("complex", [False, True])
+    def test_many_small_matrices_are_factorised_as_each_is_alone(self, shape, complex):
+        batch = random(5, 8, *shape, complex=complex)
+        batch[0, 0, :, 0] = 0
+        for function in (linalg.lu_factor_ex, linalg.lu):
+            alone = zip(*map(function, batch.flatten(0, 1)), strict=True)
+            assert_close([x.flatten(0, 1) for x in function(batch)], [*map(dg.stack, alone)])
+        with pytest.raises(linalg.LinAlgError, match=r"at index \[0, 0\]"):
+            linalg.lu_factor(batch)
+
     def test_lu_with_a_last_pivot_of_zero(self):
         assert dg.gradcheck(lambda a: linalg.lu(a)[1:], leaf([[1, 2], [2, 4]]), **STRICT)
 
@@ -191,6 +206,11 @@ class TestConventions:
         _, pull = dg.func.vjp(linalg.matrix_exp, random(3, 3))
         grad = random(3, 3, seed=1)
         assert_close(pull(grad * 1e100)[0] * 1e-100, pull(grad)[0], 1e-13)
+
+    def test_einsum_sums_narrow_integers_in_int64(self):
+        x = dg.full((2, 2), 100, dtype=dg.int8)
+        assert dg.einsum("ij->", x).item() == 400
+        assert dg.einsum("ij,j->", x, x[0]).item() == 40000
 
     def test_beta_of_zero_ignores_nan(self):
         assert dg.addmm(doubles(math.nan), doubles([[2]]), doubles([[3]]), beta=0).item() == 6

@@ -197,6 +197,7 @@ SOLVERS = [
         dtypes="fc",
     ),
     Op("linalg.inv", each(shuffled), np.linalg.inv, "fc"),
+    Op("inverse", each(shuffled, SQUARE[:1]), np.linalg.inv),
     Op("linalg.inv_ex", each(shuffled, SQUARE[:2])),
     Op(
         "linalg.tensorinv", lambda t: [call(regular(t, 4, 4).reshape(2, 2, 4))], np.linalg.tensorinv
@@ -319,6 +320,8 @@ FACTORISATIONS = [
 FUNCTIONS = [
     Op("linalg.det", each(plain, [*SQUARE, (1, 1)]), np.linalg.det, "fc"),
     Op("linalg.slogdet", each(shuffled), np.linalg.slogdet, "fc"),
+    Op("det", each(plain, SQUARE[:1]), np.linalg.det),
+    Op("slogdet", each(shuffled, SQUARE[:1]), np.linalg.slogdet),
     Op("logdet", each(regular), lambda x: np.log(np.linalg.det(x)), "fc"),
     Op("linalg.matrix_exp", each(plain, SQUARE[:3]), scipy.linalg.expm, "fc"),
     Op(

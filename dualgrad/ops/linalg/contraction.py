@@ -50,7 +50,7 @@ class _Preparation(NamedTuple):
         input = input if self.shape is None else input.reshape(self.shape)
         for dims in self.diagonals:
             input = input.diagonal(0, *dims)
-        return input.sum(self.summed, dtype=input.dtype) if self.summed else input
+        return input.sum(self.summed) if self.summed else input
 
 
 class _Step(NamedTuple):
@@ -90,7 +90,9 @@ class _Plan:
             left = step.arrange_left(values.pop(step.left))
             right = step.arrange_right(values.pop(step.right))
             if step.contracts:
-                promotion.same_dtype(name, left, right)
+                promotion.same_dtype(name, *operands)
+                if left._data.dtype is not right._data.dtype:  # A sum of integers is in int64.
+                    left, right = promotion.promote(name, left, right)
             product = _matmul(left, right) if step.contracts else left * right
             values[number] = step.arrange_result(product)
         result = self.finish(values.popitem()[1])
@@ -303,6 +305,12 @@ def _best_splits(sizes: Shape) -> dict[tuple[int, int], int]:
     return splits
 
 
+def _shapes_of(name: str, tensors: Sequence[Tensor]) -> list[Shape]:
+    if not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(f"{name}: expected tensors, got {[type(x).__name__ for x in tensors]}")
+    return [x._data.shape for x in tensors]
+
+
 def _chain(tensors: Sequence[Tensor], splits: dict[tuple[int, int], int], i: int, j: int) -> Tensor:
     if j == i + 1:
         return tensors[i]
@@ -313,7 +321,7 @@ def _chain(tensors: Sequence[Tensor], splits: dict[tuple[int, int], int], i: int
 @operator(OUT, names="linalg.multi_dot")
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of two or more matrices in the cheapest order. Either end may be a vector."""
-    given = [x.shape[:] for x in tensors]
+    given = _shapes_of("linalg.multi_dot", tensors)
     shapes = [
         (1, *shape) if len(shape) == 1 and i == 0 else (*shape, 1) if len(shape) == 1 else shape
         for i, shape in enumerate(given)
@@ -332,6 +340,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 @operator(OUT)
 def chain_matmul(*matrices: Tensor) -> Tensor:
     """`linalg.multi_dot` of one or more matrices, given as separate arguments."""
-    if not matrices or any(x.ndim != 2 for x in matrices):
-        raise RuntimeError(f"chain_matmul: expected matrices, got {[x.shape[:] for x in matrices]}")
+    shapes = _shapes_of("chain_matmul", matrices)
+    if {*map(len, shapes)} != {2}:
+        raise RuntimeError(f"chain_matmul: expected one or more matrices, got shapes {shapes}")
     return multi_dot(matrices) if len(matrices) > 1 else matrices[0].clone()

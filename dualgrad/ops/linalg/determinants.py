@@ -75,6 +75,21 @@ def _adjugate_by_svd(input: Array, directions: Sequence[Array]) -> Array:
     return np.where(finite, phase * (vh.conj().mT @ total @ u.conj().mT), np.nan)
 
 
+def _adjugate_of_any(input: Array, directions: Sequence[Array]) -> Array:
+    """An SVD would drown small rows and columns, so powers of two first bring all to one size."""
+    rows = np.frexp(abs(input).max(-1, keepdims=True, initial=0))[1]
+    columns = np.frexp(np.ldexp(abs(input), -rows).max(-2, keepdims=True, initial=0))[1]
+    powers = rows + columns
+    balanced = [_ldexp(matrix, -powers) for matrix in (input, *directions)]
+    total = powers.trace(0, -2, -1)[..., None, None]
+    return _ldexp(_adjugate_by_svd(balanced[0], balanced[1:]), total - powers.mT)
+
+
+def _ldexp(input: Array, powers: Array) -> Array:
+    real = np.ldexp(input.real, powers, dtype=float)
+    return real + 1j * np.ldexp(input.imag, powers, dtype=float) if np.iscomplexobj(input) else real
+
+
 def _largest(matrices: Array) -> Array:
     return np.maximum.reduce(abs(matrices), (-2, -1), initial=0)
 
@@ -94,23 +109,35 @@ def adjugate(matrices: Sequence[Array]) -> Array:
             in_range = (abs(det) >= np.finfo(float).tiny) & (abs(det) < math.inf)
             hard = ~(in_range & (_largest(input) * _largest(inverse) < _WELL_CONDITIONED))
             if hard.any():
-                result[hard] = _adjugate_by_svd(input[hard], ())
+                result[hard] = _adjugate_of_any(input[hard], ())
             return result.astype(dtype, copy=False)
-    return _adjugate_by_svd(input, matrices[1:]).astype(dtype, copy=False)
+    return _adjugate_of_any(input, matrices[1:]).astype(dtype, copy=False)
 
 
-@operator(METHOD | OUT, names="det linalg.det")
-def det(input: Tensor) -> Tensor:
+@operator(OUT, names="linalg.det")
+def linalg_det(A: Tensor) -> Tensor:
     """The determinant of a square matrix."""
-    check_square("det", input)
-    return _det(input)
+    check_square("det", A)
+    return _det(A)
 
 
-@operator(METHOD | OUT, names="slogdet linalg.slogdet")
-def slogdet(input: Tensor) -> SignedLogDeterminant:
+@operator(METHOD | OUT)
+def det(input: Tensor) -> Tensor:
+    """The older name of `linalg.det`."""
+    return linalg_det(input)
+
+
+@operator(OUT, names="linalg.slogdet")
+def linalg_slogdet(A: Tensor) -> SignedLogDeterminant:
     """The determinant's sign and the logarithm of its size: 0 and `-inf` if it is zero."""
-    check_square("slogdet", input)
-    return SignedLogDeterminant(*_slogdet(input))
+    check_square("slogdet", A)
+    return SignedLogDeterminant(*_slogdet(A))
+
+
+@operator(METHOD | OUT)
+def slogdet(input: Tensor) -> SignedLogDeterminant:
+    """The older name of `linalg.slogdet`."""
+    return linalg_slogdet(input)
 
 
 @operator(METHOD)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dualgrad.core import shapes
+from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
@@ -33,7 +33,7 @@ def _pinv(input: Array, atol: Array, rtol: Array) -> tuple[Array, Array]:
 
 def _rounding(input: Tensor) -> float:
     """How large rounding can make a singular value of zero, relative to the largest."""
-    return float(np.finfo(input._data.dtype).eps) * max(input._data.shape[-2:])
+    return dtypes.finfo(input.dtype).eps * max(input.shape[-2:])
 
 
 def _tolerances(name: str, input: Tensor, atol: Tolerance, rtol: Tolerance) -> list[Tensor]:
@@ -63,7 +63,7 @@ def _exceeds(values: Tensor, atol: Tensor | float, rtol: Tensor | float) -> Tens
 
 def _pseudoinverse(
     name: str, input: Tensor, atol: Tolerance, rtol: Tolerance
-) -> tuple[Tensor, ...]:
+) -> tuple[Tensor, Tensor]:
     tolerances, rounding = _tolerances(name, input, atol, rtol), _rounding(input)
     if atol is not None or isinstance(rtol, Tensor) or (rtol is not None and rtol > rounding):
         # Values that are cut off still turn the other vectors, unless they are zero. Make them so.
@@ -71,7 +71,8 @@ def _pseudoinverse(
         cut = _exceeds(values, 0, rounding) & ~_exceeds(values, *tolerances)
         middle = where(cut.squeeze(-2), values, 0).diag_embed()
         input = input - absorbing_matmul(absorbing_matmul(u, middle), vh)
-    return _pinv(input, *tolerances)
+    inverse, rank = _pinv(input, *tolerances)
+    return inverse, rank
 
 
 def _one_of(name: str, old: str, new: str, first: Tolerance, second: Tolerance) -> Tolerance:
@@ -142,6 +143,8 @@ def lstsq(
     if sides.ndim < 2 or sides.shape[-2] != shape[-2]:
         raise RuntimeError(f"{name}: shapes {shape} and {b._data.shape} must have as many rows")
     batch = shapes.broadcast(name, shape[:-2], sides.shape[:-2])
+    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the precision of the dtype.
+        rcond = dtypes.finfo(input.dtype).eps
     inverse, rank = _pseudoinverse(name, input, None, None if driver == "gels" else rcond)
     solution = inverse @ sides
     residuals = values = solution.real[..., :0].flatten()  # Empty, but with a history.

@@ -13,13 +13,12 @@ from dualgrad.core.types import Array
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.indexing.gather import take_along
-from dualgrad.ops.linalg.lapack import LinAlgError, each_matrix, pivoted_lu, routine
+from dualgrad.ops.linalg.lapack import LinAlgError, count, each_matrix, pivoted_lu, routine
 from dualgrad.ops.linalg.matrices import (
     check_matrices,
     check_square,
     check_system,
-    diagonals,
-    first_failure,
+    first_bad_pivot,
     identity_like,
 )
 from dualgrad.ops.linalg.results import LU, PackedLDL, PackedLDLWithInfo, PackedLU, PackedLUWithInfo
@@ -27,10 +26,29 @@ from dualgrad.ops.linalg.triangular import _solve_triangular
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 
+def _eliminate(input: Array) -> tuple[Array, Array]:
+    """`pivoted_lu` for a whole stack, column by column. The batch goes last, to be contiguous."""
+    *batch, rows, columns = input.shape
+    factors = input.reshape(-1, rows, columns).transpose(1, 2, 0).copy()
+    each = np.arange(count(input))
+    pivots = np.empty((len(each), min(rows, columns)), np.int32)
+    for i in range(min(rows, columns)):
+        column = factors[i:, i]
+        pivots[:, i] = j = i + (abs(column.real) + abs(column.imag)).argmax(0)
+        factors[i], factors[j, :, each] = factors[j, :, each].T, factors[i].T.copy()
+        column[1:] /= np.where(column[0] == 0, 1, column[0])
+        factors[i + 1 :, i + 1 :] -= column[1:, None] * factors[i, i + 1 :]
+    return factors.transpose(2, 0, 1).copy().reshape(input.shape), pivots.reshape(*batch, -1)
+
+
 @primitive(BROADCASTING)
 def _lu_factor(input: Array, caller: str) -> tuple[Array, Array]:
     """`L` below the diagonal and `U` from it on, and the row swaps counted from 1."""
     shape = input.shape[-2:]
+    if 0 < math.prod(shape) <= 144 and count(input) > 8 * min(shape):  # Fewer calls this way.
+        factors, pivots = _eliminate(input)
+        if not caller or factors.diagonal(0, -2, -1).all():
+            return factors, pivots + 1
     results = (shape, input.dtype), ((min(shape),), np.int32)
     factors, pivots = each_matrix(lambda matrix: pivoted_lu(matrix, caller), (input,), *results)
     return factors, pivots + 1
@@ -66,13 +84,15 @@ def swap_rows(input: Tensor, pivots: Tensor, undo: bool) -> Tensor:
 
 def unit_lower(factors: Tensor) -> Tensor:
     """The part below the diagonal, with ones on it, and no more columns than rows."""
-    tall = factors[..., : factors.shape[-2]]
+    rows, columns = factors._data.shape[-2:]
+    tall = factors[..., :rows] if rows < columns else factors
     return tall.tril(-1) + identity_like(tall)
 
 
 def upper_rows(factors: Tensor) -> Tensor:
     """The part from the diagonal on, with no more rows than columns."""
-    return factors[..., : factors.shape[-1], :].triu()
+    rows, columns = factors._data.shape[-2:]
+    return (factors[..., :columns, :] if rows > columns else factors).triu()
 
 
 def _factorise(name: str, input: Tensor, pivot: bool, check: bool) -> PackedLU:
@@ -102,7 +122,7 @@ def lu_factor(A: Tensor, *, pivot: bool = True) -> PackedLU:
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> PackedLUWithInfo:
     """`linalg.lu_factor`, and the place of the first zero pivot, counted from 1, or 0."""
     factors, pivots = _factorise("linalg.lu_factor_ex", A, pivot, check_errors)
-    return PackedLUWithInfo(factors, pivots, first_failure(diagonals(factors) == 0))
+    return PackedLUWithInfo(factors, pivots, first_bad_pivot(factors, False))
 
 
 @operator(OUT)

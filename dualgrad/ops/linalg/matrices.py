@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from dualgrad.core import dtypes, shapes
+import numpy as np
+
+from dualgrad.core import shapes
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Shape
+from dualgrad.core.types import Array, Shape
 from dualgrad.ops import promotion
-from dualgrad.ops.creation.factories import eye, iota, zeros
+from dualgrad.ops.creation.data import constant
+from dualgrad.ops.creation.factories import eye, iota
+from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.shape.joining import cat
+from dualgrad.ops.registry import primitive
 
 
 def check_matrices(name: str, input: Tensor, *, inexact: bool = True) -> Shape:
@@ -52,7 +56,10 @@ def holds_vectors(matrices: Tensor, sides: Tensor) -> bool:
 
 def identity_like(input: Tensor) -> Tensor:
     """One matrix of the size and dtype of those in a stack, with ones on its diagonal."""
-    return eye(*input._data.shape[-2:], dtype=input.dtype)
+    rows, columns = input._data.shape[-2:]
+    if rows * columns <= 4096:  # One step and not four, for a constant that a trace can afford.
+        return constant(np.eye(rows, columns, dtype=input._data.dtype))
+    return eye(rows, columns, dtype=input.dtype)
 
 
 def diagonals(input: Tensor) -> Tensor:
@@ -72,7 +79,10 @@ def mirror_lower(input: Tensor) -> Tensor:
     return hermitian_part(mirrored) if input.is_complex() else mirrored
 
 
-def first_failure(failed: Tensor) -> Tensor:
-    """LAPACK's `info`: the place of the first true element of each row, counted from 1, or 0."""
-    none = zeros((*failed.shape[:-1], 1), dtype=failed.dtype)
-    return cat([none, failed], -1).byte().argmax(-1).to(dtypes.int32)
+@primitive(BROADCASTING, differentiable=False)
+def first_bad_pivot(factors: Array, positive: bool) -> Array:
+    """LAPACK's `info`: where a diagonal is first zero, or not `positive`, counted from 1; or 0."""
+    pivots = factors.diagonal(0, -2, -1)
+    bad = np.zeros((*pivots.shape[:-1], pivots.shape[-1] + 1), bool)
+    bad[..., 1:] = ~(pivots.real > 0) if positive else pivots == 0
+    return bad.argmax(-1).astype(np.int32)

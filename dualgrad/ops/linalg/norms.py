@@ -96,7 +96,7 @@ def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 def nuclear_norm(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """The sum of the singular values of a matrix, or of those in the two dimensions `dim`."""
     if isinstance(dim, bool):  # Called as `nuclear_norm(input, keepdim)`.
-        dim, keepdim = None, dim
+        return nuclear_norm(input, None, dim)
     return matrix_norm(input, "nuc", [*range(input.ndim)] if dim is None else dim, keepdim)
 
 

@@ -19,7 +19,7 @@ from dualgrad.ops.shape.joining import cat
 @primitive(BROADCASTING)
 def _qr(input: Array) -> tuple[Array, Array]:
     """The reduced factors. The diagonal of `R` is real."""
-    return tuple(np.linalg.qr(input))
+    return np.linalg.qr(input)
 
 
 @primitive(BROADCASTING)

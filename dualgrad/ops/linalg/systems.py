@@ -52,19 +52,25 @@ def solve_ex(
     return SolutionWithInfo(result, lu_factor_ex((A if left else A.mT).detach()).info)
 
 
-@operator(METHOD | OUT, names="inverse linalg.inv")
-def inv(input: Tensor) -> Tensor:
+@operator(OUT, names="linalg.inv")
+def inv(A: Tensor) -> Tensor:
     """The inverse of a square matrix. To multiply by it, `linalg.solve` is faster and surer."""
-    check_square("linalg.inv", input)
-    return invert(input, "linalg.inv")
+    check_square("linalg.inv", A)
+    return invert(A, "linalg.inv")
+
+
+@operator(METHOD | OUT)
+def inverse(input: Tensor) -> Tensor:
+    """The older name of `linalg.inv`."""
+    return inv(input)
 
 
 @operator(OUT, names="linalg.inv_ex")
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseWithInfo:
     """`linalg.inv`, and the place of the first zero pivot, counted from 1, or 0."""
     check_square("linalg.inv_ex", A)
-    inverse = invert(A, "linalg.inv_ex" if check_errors else "")
-    return InverseWithInfo(inverse, lu_factor_ex(A.detach()).info)
+    result = invert(A, "linalg.inv_ex" if check_errors else "")
+    return InverseWithInfo(result, lu_factor_ex(A.detach()).info)
 
 
 def _as_square(name: str, input: Tensor, split: int) -> Tensor:
@@ -81,8 +87,8 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     """The inverse with respect to `tensordot(..., ind)`. The first `ind` dimensions go last."""
     if ind <= 0:
         raise RuntimeError(f"linalg.tensorinv: ind must be positive, got {ind}")
-    inverse = invert(_as_square("linalg.tensorinv", input, ind), "linalg.tensorinv")
-    return inverse.reshape(input.shape[ind:] + input.shape[:ind])
+    matrix = invert(_as_square("linalg.tensorinv", input, ind), "linalg.tensorinv")
+    return matrix.reshape(input.shape[ind:] + input.shape[:ind])
 
 
 @operator(OUT, names="linalg.tensorsolve")

@@ -16,7 +16,7 @@ from dualgrad.ops.linalg.matrices import (
     check_square,
     check_system,
     diagonals,
-    first_failure,
+    first_bad_pivot,
     identity_like,
 )
 from dualgrad.ops.linalg.results import CholeskyWithInfo, TriangularSolution
@@ -126,7 +126,7 @@ def cholesky_ex(
 ) -> CholeskyWithInfo:
     """`linalg.cholesky`, and the order of the first leading minor that is not definite, or 0."""
     factor = _factor("linalg.cholesky_ex", input, upper, check_errors)
-    return CholeskyWithInfo(factor, first_failure(~(diagonals(factor).real > 0)))
+    return CholeskyWithInfo(factor, first_bad_pivot(factor, True))
 
 
 @operator(METHOD | OUT)
