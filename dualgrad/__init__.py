@@ -87,12 +87,18 @@ __all__ = [
 # fmt: on
 
 if TYPE_CHECKING:
+    from dualgrad import backends as backends
     from dualgrad import cuda as cuda
+    from dualgrad import distributed as distributed
     from dualgrad import distributions as distributions
     from dualgrad import quasirandom as quasirandom
+    from dualgrad import serialization as serialization
     from dualgrad import testing as testing
+    from dualgrad import utils as utils
     from dualgrad.gradcheck import gradcheck
     from dualgrad.operators import *
+    from dualgrad.serialization import load as load
+    from dualgrad.serialization import save as save
 else:
 
     def __getattr__(name):

@@ -1218,7 +1218,7 @@ def squeeze(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims 
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
 def squeeze_copy(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., *more: _builtins.int, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
-def stack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def stack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, axis: _builtins.int | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors of one shape along a new dimension."""
 def std(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The square root of `var`. Where all elements are equal, its gradient is 0."""

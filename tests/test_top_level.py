@@ -20,6 +20,7 @@ def test_a_star_import_brings_operators_and_leaves_builtins_alone():
 
 def test_modules_load_at_first_use():
     assert not dg.cuda.is_available() and dg.cuda.device_count() == 0
+    assert not (dg.backends.mps.is_available() or dg.backends.cudnn.is_available())
     with pytest.raises(AttributeError, match="no attribute 'absent'"):
         _ = dg.absent
 

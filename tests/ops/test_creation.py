@@ -113,6 +113,14 @@ def test_asarray_shares_what_it_can():
     assert not dg.asarray(x, requires_grad=False).requires_grad and x.requires_grad
 
 
+def test_numpy_numbers_among_python_ones_keep_their_precision():
+    assert dg.tensor([2, np.float64(1)]).dtype is dg.float64
+
+
+def test_integer_ranges_are_evenly_spaced():
+    assert dg.arange(-0.5, 2.2, dtype=dg.int32).tolist() == [0, 1, 2]
+
+
 def test_older_constructors():
     assert_close(dg.FloatTensor([[1, 2]]), dg.tensor([[1.0, 2.0]]))
     assert_close(dg.LongTensor(2, 1), dg.tensor([[0], [0]]))

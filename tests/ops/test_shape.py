@@ -245,3 +245,13 @@ def test_packing_tensors_into_a_vector_and_back():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(counting(2, 3))
+
+
+@pytest.mark.parametrize(
+    "copy", [lambda x: x.repeat(1, 1), lambda x: dg.stack([x]), lambda x: x.T.reshape(-1)]
+)
+def test_a_copy_made_under_no_grad_is_no_view_and_takes_tracked_writes(copy):
+    with dg.no_grad():
+        made = copy(counting(2, 2))
+    weight = leaf(2)
+    assert dg.autograd.grad(made.mul_(weight).sum(), weight)[0] == 6

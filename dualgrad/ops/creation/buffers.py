@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -17,6 +18,7 @@ from dualgrad.ops.creation.data import can_share, from_dlpack, from_numpy, tenso
 from dualgrad.ops.creation.factories import Options, make, zeros
 from dualgrad.ops.registry import operator
 from dualgrad.ops.shape.strided import dense_strides, read_strides, span
+from dualgrad.ops.shape.views import standalone
 
 
 def _strided(
@@ -24,15 +26,13 @@ def _strided(
 ) -> Tensor:
     shape, strides = read_strides(name, size, stride)
 
-    def build(dtype: DType) -> Tensor:
-        memory = (zeros if template is None else template.new_zeros)(
-            span(shape, strides), dtype=dtype
-        )
-        return memory.as_strided(shape, strides)
+    allocate: Callable[..., Tensor] = zeros if template is None else template.new_zeros
+    default = dtypes.get_default_dtype() if template is None else template.dtype
 
-    return make(
-        name, build, dtypes.get_default_dtype() if template is None else template.dtype, options
-    )
+    def build(dtype: DType) -> Tensor:
+        return standalone(allocate(span(shape, strides), dtype=dtype).as_strided(shape, strides))
+
+    return make(name, build, default, options)
 
 
 @operator()

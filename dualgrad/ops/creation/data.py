@@ -25,10 +25,12 @@ def constant(values: np.ndarray[Any, Any]) -> Array:
 
 def _inferred_dtype(data: Any, array: Array) -> DType:
     """Python's floats get the default dtype; NumPy's numbers and tensors keep their own."""
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    own = isinstance(data, np.ndarray | np.generic | Tensor)
-    if array.dtype.kind in "fc" and not (own and np.asarray(data).dtype.kind in "fc"):
+    row: Any = [data]
+    while row and isinstance(row[0], list | tuple):
+        row = row[0]
+    samples = dict(zip(map(type, row), row, strict=True)).values()
+    own = [np.asarray(x) for x in samples if isinstance(x, np.ndarray | np.generic | Tensor)]
+    if array.dtype.kind in "fc" and not any(x.dtype.kind in "fc" for x in own):
         return dtypes.scalar_dtype(1j if array.dtype.kind == "c" else 1.0)
     return dtypes.from_numpy_dtype(array.dtype.newbyteorder("="))
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.modes import quiet
 from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType, Operand
@@ -31,24 +32,36 @@ def closed_range(
     return make("range", values.to, dtypes.get_default_dtype(), options)
 
 
+def _halves(first: Any, last: Any, evens: Any, steps: int) -> tuple[Any, Any]:
+    """Tensors or arrays that count inwards from each end, so that both ends are exact."""
+    offsets = evens * ((last / 2 - first / 2) / max(steps - 1, 1))  # Halves cannot overflow.
+    rising = max(steps // 2, min(steps, 1))
+    return first + offsets[:rising], last - offsets[: steps - rising]
+
+
 def _spaced(name: str, start: Operand, end: Operand, steps: int, dtype: DType | None) -> Tensor:
     """Evenly spaced values in double precision. For an integer dtype, the ends are truncated."""
-    ends = [promotion.as_operand(name, x) for x in (start, end)]
-    if any(isinstance(x, Tensor) and x.ndim for x in ends):
+    ends: list[Any] = [promotion.as_operand(name, x) for x in (start, end)]
+    tensors, (steps,) = [x for x in ends if isinstance(x, Tensor)], as_shape(name, steps)
+    if any(x.ndim for x in tensors):
         raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
     wide = dtypes.complex128 if promotion.common_dtype(ends).is_complex else dtypes.float64
     dtype = dtypes.as_dtype(dtype or wide)
     if wide.is_complex and not dtype.is_complex:
         raise RuntimeError(f"{name}: complex ends do not fit {dtype}; pass a complex dtype")
-    check_fits(name, as_shape(name, steps), wide)
+    check_fits(name, (steps,), wide)
     if not dtype.is_inexact:
-        ends = [promotion.convert(x, dtypes.int64) for x in ends]
-    # Each half counts from its own end, so both ends are exact. Halving first cannot overflow.
-    first, last = (promotion.convert(x, wide) for x in ends)
-    step = (last / 2 - first / 2) / max(steps - 1, 1)
-    offsets = (iota(max(steps - steps // 2, 0)) * 2).double() * step
-    rising = max(steps // 2, min(steps, 1))
-    return cat([first + offsets[:rising], last - offsets[: steps - rising].flip(0)])
+        ends = [x.long() if isinstance(x, Tensor) else int(x) for x in ends]
+    evens = np.arange(0, steps, 2, dtype=np.float64)
+    first: Any
+    last: Any
+    if tensors:
+        first, last = (promotion.convert(x, wide) for x in ends)
+        rising, falling = _halves(first, last, constant(evens), steps)
+        return cat([rising, falling.flip(0)])
+    first, last = map(complex if wide.is_complex else float, ends)
+    rising, falling = quiet().run(_halves, first, last, evens, steps)
+    return constant(np.concatenate([rising, falling[::-1]]))
 
 
 def _default_for(values: Tensor) -> DType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import types
 from collections.abc import Callable
@@ -106,6 +107,7 @@ def randn_like(
     return _floats(_randn, input._data.shape, generator, _like(input, options))
 
 
+@functools.cache
 def integer_limits(dtype: DType) -> tuple[int, int]:
     """The ends of the run of integers that a dtype holds exactly."""
     if dtype.is_inexact:
@@ -195,7 +197,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 def unit_doubles(shape: Shape, generator: Generator | None) -> Tensor:
     """Uniform draws to make others from. Single precision would cut off tails below 6e-8."""
-    return _floats(_rand, shape, generator, {"dtype": dtypes.float64})
+    check_fits("rand", shape, dtypes.float64)
+    return _rand(tuple(shape), dtypes.float64, generator or default_generator)
 
 
 def with_zero_slope(draw: Tensor, *parameters: Operand) -> Tensor:

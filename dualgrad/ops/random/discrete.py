@@ -30,7 +30,7 @@ def bernoulli(
     if isinstance(chance, Tensor):
         check_floats("bernoulli", chance)
         require((chance >= 0) & (chance <= 1), RuntimeError, "bernoulli: p must lie in [0, 1]")
-        chance = chance.expand(input.shape)
+        chance = chance if p is None else chance.expand(input.shape)
     elif not 0 <= chance <= 1:
         raise RuntimeError(f"bernoulli: p must lie in [0, 1], got {chance}")
     hits = unit_doubles(input._data.shape, generator) < chance

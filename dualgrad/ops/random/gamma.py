@@ -25,18 +25,18 @@ from dualgrad.ops.registry import operator, primitive
 
 #: Below this `x`, an alternating series converges in `_TERMS` terms and cancels little.
 _SERIES_BELOW, _TERMS = 2.0, 24
+_COEFFICIENTS = np.array([(-1) ** k / math.factorial(k) for k in range(_TERMS)])
 #: Elsewhere the integral is cut off where its exponent has fallen by this much.
 _DECAY = 36.0
 _NODES = 32
 #: The elements whose nodes fit in the cache together.
-_BLOCK = 512
+_BLOCK = 384
 
 
 def _by_series(a: Array, x: Array, order: int) -> Array:
     """Towards -∞: expand `exp(-x exp(u))`, and integrate term by term."""
-    terms = np.arange(_TERMS)[:, None]
-    powers = np.cumprod(np.where(terms, -x / np.maximum(terms, 1), 1), 0)
-    total = (powers / (a + terms) ** (order + 1)).sum(0)
+    terms = np.arange(_TERMS, dtype=np.float64)[:, None]
+    total = _COEFFICIENTS @ (np.exp(terms * np.log(x)) / (a + terms) ** (order + 1))
     return (-1) ** (order + 1) * math.factorial(order) * np.exp(x) * total
 
 

@@ -6,13 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from dualgrad.core import devices, dtypes
-from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import inverse_order
 from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import Array, Device, DType, MemoryFormat, Operand
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.families import Pointwise, View
+from dualgrad.ops.families import Pointwise
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 _EVERY_DTYPE = Pointwise("biufc", half=True)
@@ -147,30 +146,3 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 def result_type(tensor: Operand, other: Operand) -> DType:
     """The dtype that arithmetic on two tensors or numbers gives."""
     return promotion.common_dtype([promotion.as_operand("result_type", x) for x in (tensor, other)])
-
-
-@primitive(View(), differentiable=False)
-def _reinterpret(input: Array, dtype: DType) -> Array:
-    return input.view(dtype.numpy)
-
-
-def reinterpret(input: Tensor, dtype: DType) -> Tensor:
-    """The same bytes in another dtype. Derivatives flow only where the numbers stay the same."""
-    own, shape = input.dtype, input._data.shape
-    if dtype.itemsize != own.itemsize and not (
-        shape
-        and (input.stride(-1) == 1 or shape[-1] == 1 or 0 in shape)
-        and not shape[-1] * own.itemsize % dtype.itemsize
-        and not any(step * own.itemsize % dtype.itemsize for step in input.stride()[:-1])
-    ):
-        raise RuntimeError(
-            f"view: {own} of shape {shape} and strides {input.stride()} cannot be viewed as "
-            f"{dtype}; the last dimension must be contiguous and hold whole elements of it"
-        )
-    if dtype is own:
-        return input.view(shape)
-    if dtype.to_real() is not own.to_real():
-        return _reinterpret(input, dtype)
-    if own.is_complex:
-        return PRIMITIVES["view_as_real"].call(input).flatten(-2)
-    return PRIMITIVES["view_as_complex"].call(input.unflatten(-1, (shape[-1] // 2, 2)))

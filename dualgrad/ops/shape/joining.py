@@ -12,10 +12,10 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
-from dualgrad.ops import promotion
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.splitting import ALL, along, existing_dim, subscript
+from dualgrad.ops.shape.views import _reshape, standalone
 
 
 @primitive(ALONG_DIMS)
@@ -31,6 +31,13 @@ def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
         raise error(f"{name}: expected at least one tensor, got none")
 
 
+def _of_one_dtype(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    if len({x._data.dtype for x in tensors}) == 1:
+        return tensors
+    dtype = functools.reduce(dtypes.promote_types, {x.dtype for x in tensors})
+    return [x.to(dtype) for x in tensors]
+
+
 def unpacked(name: str, tensors: Sequence[Any]) -> Sequence[Tensor]:
     """Read tensors given as `f(a, b)` or as `f([a, b])`."""
     given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], tuple | list) else tensors
@@ -43,30 +50,37 @@ def unpacked(name: str, tensors: Sequence[Any]) -> Sequence[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
     _check_sequence("cat", tensors)
-    dtype = functools.reduce(dtypes.promote_types, {x.dtype for x in tensors})
+    tensors = _of_one_dtype(tensors)
     parts = [x for x in tensors if x._data.shape != (0,)]
     if not parts:
-        parts, dim, axis = list(tensors), 0, None
+        return _cat(tensors, 0)
     dim = existing_dim("cat", parts[0], dim if axis is None else axis)
     first = parts[0]._data.shape
-    for position, part in enumerate(parts):
+    for part in parts:
         shape = part._data.shape
-        if len(shape) != len(first) or resized(shape, dim, first[dim]) != first:
+        if shape != first and (
+            len(shape) != len(first) or resized(shape, dim, first[dim]) != first
+        ):
+            position = next(i for i, x in enumerate(tensors) if x is part)
             raise RuntimeError(
                 f"cat: tensor {position} has shape {shape} and the first has {first}; "
                 f"they may differ only along dim {dim}"
             )
-    return _cat([promotion.convert(part, dtype) for part in parts], dim)
+    return _cat(parts, dim)
 
 
 @operator(OUT)
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
     _check_sequence("stack", tensors)
     if len(found := {x._data.shape for x in tensors}) > 1:
         raise RuntimeError(f"stack: the tensors must have one shape, got {sorted(found)}")
-    dim = wrap_dim("stack", dim, tensors[0].ndim + 1)
-    return cat([x.unsqueeze(dim) for x in tensors], dim)
+    (shape,), parts = found, _of_one_dtype(tensors)
+    dim = wrap_dim("stack", dim if axis is None else axis, len(shape) + 1)
+    if dim == len(shape):
+        return _cat([_reshape(x, (*shape, 1)) for x in parts], dim)
+    # Splitting the joined dimension is one step, where a new dimension in each part is many.
+    return standalone(_reshape(_cat(parts, dim), (*shape[:dim], len(parts), *shape[dim:])))
 
 
 def _padded(input: Tensor, ndim: int) -> Tensor:

@@ -12,6 +12,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from operator import mul
+from typing import Any
 
 import numpy as np
 
@@ -46,8 +47,8 @@ def _view(input: Array, shape: Shape, steps: Steps, start: Index) -> Array:
     offset, strides = _in_memory(steps, start, input.strides)
     if input.flags.c_contiguous and input.size and 0 not in shape:  # Faster than `as_strided`.
         return np.ndarray(shape, input.dtype, input, offset, strides)
-    first = input[(*[slice(index, None) for index in start], ...)]
-    return np.lib.stride_tricks.as_strided(first, shape, strides)
+    corner: Any = (*[slice(index, None) for index in start], ...)
+    return np.lib.stride_tricks.as_strided(input[corner], shape, strides)
 
 
 @primitive(View(_with_batch))
@@ -80,7 +81,8 @@ def overlaps_itself(array: Array) -> bool:
 @functools.lru_cache(1024)
 def _passes(shape: Shape, strides: Index) -> tuple[bool, list[Sequence[int | slice]]]:
     """Whether a view overlaps itself, and keys along each dim that cut it into parts that don't."""
-    extents, whole = list(zip(strides, shape, strict=True)), []
+    extents = list(zip(strides, shape, strict=True))
+    whole: list[int] = []
     for dim in sorted(range(len(shape)), key=lambda dim: -shape[dim]):
         if is_nested([extents[d] for d in (*whole, dim)]):
             whole.append(dim)

@@ -21,7 +21,7 @@ from dualgrad.ops.registry import METHOD, operator, primitive
 from dualgrad.ops.shape.conversion import _clone
 from dualgrad.ops.shape.joining import stack, unpacked
 from dualgrad.ops.shape.splitting import ALL, existing_dim
-from dualgrad.ops.shape.views import _expand, _reshape, expand
+from dualgrad.ops.shape.views import _expand, _reshape, expand, standalone
 
 
 @operator()
@@ -54,7 +54,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
 def _copies(name: str, input: Tensor, spaced: Shape, filled: Shape, merged: Shape) -> Tensor:
     """Insert dimensions of size 1, repeat along them, and merge them with their neighbours."""
     check_fits(name, merged, input.dtype)
-    return _reshape(_clone(_expand(_reshape(input, spaced), filled), "C"), merged)
+    return standalone(_reshape(_clone(_expand(_reshape(input, spaced), filled), "C"), merged))
 
 
 @operator(names="Tensor.repeat")

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from operator import mul
 
-from dualgrad.core.aliasing import base_and_chain
+from dualgrad.core.aliasing import base_of
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_ints, as_shape, resized, wrap_dim
 from dualgrad.core.storage import owner
 from dualgrad.core.tensor import Tensor, read, storage_of, wrap
 from dualgrad.core.types import Dims, Shape
 from dualgrad.ops.registry import COPY, METHOD, operator
-from dualgrad.ops.shape.lattice import Index, lattice, step_along
+from dualgrad.ops.shape.lattice import Index, Steps, lattice, step_along
 from dualgrad.ops.writes import is_untracked, view_scatter
+
+#: A shape and its strides, in elements.
+Geometry = tuple[Shape, Index]
 
 
 @operator(COPY, names="Tensor.unfold")
@@ -31,7 +35,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return lattice(input, (*positions, size), (*steps, step_along(ndim, dim)), (0,) * ndim)
 
 
-def read_strides(name: str, size: Dims, stride: Dims) -> tuple[Shape, Index]:
+def read_strides(name: str, size: Dims, stride: Dims) -> Geometry:
     """A shape and its strides, checked."""
     shape, strides = as_shape(name, size), as_ints(name, stride)
     if len(shape) != len(strides) or min(strides, default=0) < 0:
@@ -71,26 +75,35 @@ def memory_of(name: str, input: Tensor) -> Tensor:
     return memory
 
 
-def _within(input: Tensor, shape: Shape, strides: Index, offset: int) -> Tensor | None:
-    """The view, if its strides and its offset from the first element are steps inside `input`."""
-    source = input.permute(memory_order(input))
-    source = source.view(-1) if source.is_contiguous() else source
+@functools.lru_cache(256)
+def _as_steps(inner: Geometry, outer: Geometry, offset: int) -> tuple[Steps, Index] | None:
+    """One layout as a lattice inside another, if its offset and strides are steps there."""
+    (shape, strides), (sizes, units) = inner, outer
     if 0 in shape:
-        return lattice(source, shape, ((0,) * source.ndim,) * len(shape), (0,) * source.ndim)
+        return ((0,) * len(sizes),) * len(shape), (0,) * len(sizes)
     moves = []
-    for distance, taken in zip((offset, *strides), (True, *[n > 1 for n in shape]), strict=True):
+    for distance, count in zip((offset, *strides), (2, *shape), strict=True):
         move, rest = [], distance
-        for size, stride in zip(source.shape, source.stride(), strict=True):
-            count, rest = divmod(rest, stride) if size > 1 and stride > 0 else (0, rest)
-            move.append(count)
-        if (rest and taken) or distance < 0:
+        for size, unit in zip(sizes, units, strict=True):
+            taken, rest = divmod(rest, unit) if size > 1 and unit > 0 else (0, rest)
+            move.append(taken)
+        if (rest and count > 1) or distance < 0:  # The stride of a single element is never taken.
             return None
         moves.append(tuple(move))
     start, *steps = moves
-    for dim, size in enumerate(source.shape):
+    for dim, size in enumerate(sizes):
         if start[dim] + span(shape, tuple([step[dim] for step in steps])) > size:
             return None
-    return lattice(source, shape, tuple(steps), start)
+    return tuple(steps), start
+
+
+def _within(input: Tensor, layout: Geometry, offset: int) -> Tensor | None:
+    """The view that starts `offset` elements after the first of `input`, if it stays inside."""
+    source = input if input.is_contiguous() else input.permute(memory_order(input))
+    if source is input or source.is_contiguous():
+        source = source.view(-1)
+    place = _as_steps(layout, (source._data.shape, source.stride()), offset)
+    return None if place is None else lattice(source, layout[0], *place)
 
 
 @operator(METHOD | COPY)
@@ -98,18 +111,20 @@ def as_strided(
     input: Tensor, size: Dims, stride: Dims, storage_offset: int | None = None
 ) -> Tensor:
     """A view of the tensor's memory with any shape, strides and offset, counted in elements."""
-    shape, strides = read_strides("as_strided", size, stride)
+    layout = shape, strides = read_strides("as_strided", size, stride)
+    if storage_offset is None and (view := _within(input, layout, 0)) is not None:
+        return view
     offset = input.storage_offset() if storage_offset is None else int(storage_offset)
     if offset < 0:
         raise RuntimeError(f"as_strided: storage_offset cannot be negative, got {offset}")
-    base, _ = base_and_chain(input)
+    base = base_of(input)
     for source in (input, base) if base.dtype is input.dtype else (input,):
-        if (view := _within(source, shape, strides, offset - source.storage_offset())) is not None:
+        if (view := _within(source, layout, offset - source.storage_offset())) is not None:
             return view
     memory = memory_of("as_strided", input)
     if not is_untracked(source, ()):
         memory = _with_history(memory, source)
-    if (view := _within(memory, shape, strides, offset)) is None:
+    if (view := _within(memory, layout, offset)) is None:
         raise RuntimeError(
             f"as_strided: shape {shape} with strides {strides} and offset {offset} needs "
             f"{offset + span(shape, strides)} elements, and the memory holds {len(memory)}"

@@ -13,7 +13,7 @@ from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import Array, Dims, DType, Shape
 from dualgrad.ops.families import View
 from dualgrad.ops.registry import COPY, METHOD, attribute, operator, primitive
-from dualgrad.ops.shape.conversion import reinterpret
+from dualgrad.ops.shape.bits import reinterpret
 
 
 @operator(METHOD | COPY)
@@ -72,6 +72,12 @@ def _resolve(name: str, old: Shape, sizes: Any) -> Shape:
     return shape
 
 
+def standalone(view: Tensor) -> Tensor:
+    """A view of a tensor that nothing else refers to, as a tensor in its own right."""
+    view._view = None
+    return view
+
+
 def _can_view(input: Tensor, shape: Shape) -> bool:
     array = physical(input)._data
     if array.flags.c_contiguous:
@@ -87,7 +93,19 @@ def _can_view(input: Tensor, shape: Shape) -> bool:
 def reshape(input: Tensor, *sizes: Dims, shape: Dims | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
     shape = _resolve("reshape", input._data.shape, sizes if shape is None else shape)
-    return _reshape(input if _can_view(input, shape) else input.contiguous(), shape)
+    if _can_view(input, shape):
+        return _reshape(input, shape)
+    return standalone(_reshape(input.contiguous(), shape))
+
+
+def _view_as_dtype(input: Tensor, dtype: DType) -> Tensor:
+    """Derivatives flow where the numbers stay the same, and are only paired up or parted."""
+    bits = reinterpret(input, dtype)
+    if dtype.to_real() is not input.dtype.to_real():
+        return bits
+    if dtype.is_complex > input.dtype.is_complex:
+        return _view_as_complex(_reshape(input, (*bits.shape, 2)))
+    return _reshape(input if dtype is input.dtype else _view_as_real(input), bits._data.shape)
 
 
 @operator(COPY, names="Tensor.view")
@@ -98,7 +116,7 @@ def view(
     if sizes and isinstance(sizes[0], DType):
         dtype = sizes[0]
     if dtype is not None:
-        return reinterpret(input, dtype)
+        return _view_as_dtype(input, dtype)
     shape = _resolve("view", input._data.shape, sizes if size is None else size)
     if not _can_view(input, shape):
         raise RuntimeError(
@@ -123,7 +141,9 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
 @operator(METHOD)
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector."""
-    return _reshape(input.contiguous(), (input.numel(),))
+    dense = input.contiguous()
+    flat = _reshape(dense, (input.numel(),))
+    return flat if dense is input else standalone(flat)
 
 
 @operator(METHOD)
