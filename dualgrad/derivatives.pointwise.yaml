@@ -79,8 +79,9 @@ lgamma:
 polygamma:
   input: grad * polygamma(input, n + 1)
 igamma:
+  input: (grad if upper else -grad) * upper_gamma_by_shape(input, other)
   other: (-grad if upper else grad) * gamma_density(input, other)
-zeta:
+zeta: # As in PyTorch, there is no derivative by the exponent, and asking for it raises.
   other: -grad * input * zeta(input + 1, other)
 log_ndtr:
   input: grad * normal_density_over_integral(input, result)

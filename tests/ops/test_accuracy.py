@@ -298,6 +298,21 @@ def test_slopes_of_incomplete_gamma(shape):
         assert_accurate(-got, want, points, rtol=1e-11)
 
 
+@pytest.mark.parametrize("shape", [0.01, 0.5, 7.5, 150])
+def test_slope_of_incomplete_gamma_by_its_shape(shape):
+    points = [1e-300, 1e-9, 0.3, 1.9, 2.1, shape, 40, 600]
+
+    def by_the_smaller_tail(x):
+        tail, sign = ((0, x), 1) if x < shape else ((x, mp.inf), -1)
+        return sign * mp.diff(lambda a: mp.gammainc(a, *tail, regularized=True), shape)
+
+    with mp.workdps(20):
+        want = [by_the_smaller_tail(x) for x in points]
+    x = doubles(points)
+    for got in slopes(lambda a: dg.igamma(a, x), dg.full_like(x, shape)):
+        assert_accurate(got, want, points, rtol=1e-10)
+
+
 @pytest.mark.parametrize("exponent", [1.5, 4])
 def test_slope_of_zeta(exponent):
     with mp.workdps(35):

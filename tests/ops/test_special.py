@@ -53,6 +53,8 @@ def test_limits_at_infinity(function, limits):
         (lambda x: dg.igamma(doubles(3), x), 0, 0),
         (lambda x: dg.igamma(doubles(0.5), x), 0, INF),
         (lambda x: dg.igamma(doubles(3), x), INF, 0),
+        (lambda a: dg.igamma(a, doubles(0)), 0.5, 0),
+        (lambda a: dg.igamma(a, doubles(INF)), 0.5, 0),
     ],
 )
 def test_slopes_at_poles_and_kinks(function, x, slope):
@@ -109,10 +111,9 @@ def test_polynomial_runs_out_of_derivatives():
     assert_close(values, [6, 15, 15, 0])
 
 
-@pytest.mark.parametrize("function", [dg.igamma, special.zeta])
-def test_missing_derivative_by_the_first_operand_raises(function):
+def test_missing_derivative_of_zeta_by_its_exponent_raises():
     with pytest.raises(NotImplementedError, match="no derivative for 'input'"):
-        function(leaf(2.0), doubles(1.0)).backward()
+        special.zeta(leaf(2.0), doubles(1.0)).backward()
 
 
 @pytest.mark.parametrize(

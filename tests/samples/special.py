@@ -6,7 +6,7 @@ import numpy as np
 from numpy import polynomial
 from scipy import special
 
-from tests.samples.record import Op, call, unary
+from tests.samples.record import Op, binary, call, unary
 
 
 def _degrees(t):
@@ -94,8 +94,8 @@ OPS = [
         lambda t: [call(t(2, 3, low=1.5, high=4), 3), call(t(low=0.5), 1)],
         special.multigammaln,
     ),
-    Op("igamma", _by_second, special.gammainc),
-    Op("igammac", _by_second, special.gammaincc),
+    binary("igamma", special.gammainc, number=None, low=0.5, high=4),
+    binary("igammac", special.gammaincc, number=None, low=0.5, high=4),
     Op("special.zeta", _by_second, special.zeta),
     *(Op(f"special.{name}", _degrees, reference) for name, reference in POLYNOMIALS.items()),
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from dualgrad.autograd.formulas.sampling import gamma_draw_slope
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.elementary import hypot
@@ -85,3 +86,10 @@ def gamma_density(shape: Tensor, x: Tensor) -> Tensor:
     stirling = (a - 1) * excess.log1p() - a * excess - (2 * math.pi * a).log() / 2 - correction
     density = where(large, stirling, exponent).exp() * where(at_zero, x, 1) ** (shape - 1)
     return where(far, 0, density).to(dtype)
+
+
+def upper_gamma_by_shape(shape: Tensor, x: Tensor) -> Tensor:
+    """The upper tail grows by the density times the speed at which its quantile moves away."""
+    ends = (x == 0) | (x == math.inf)
+    a, inner = shape.double(), where(ends, 1, x).double()
+    return where(ends, 0, gamma_density(a, inner) * gamma_draw_slope(a, inner)).to(x.dtype)
