@@ -1,4 +1,4 @@
-"""Reductions: their conventions, their hard derivatives, their paths for large inputs, and errors."""
+"""Reductions: conventions, hard derivatives, the paths for large inputs, and errors."""
 
 import itertools
 import math
@@ -118,9 +118,10 @@ def test_equal_elements_have_no_spread():
     assert_close(doubles([1e15 + 1, 1e15 + 2, 1e15 + 4]).var(), 7 / 3)
 
 
-def test_too_few_observations_warn():
+@pytest.mark.parametrize("var", [dg.var, dg.Tensor.var])
+def test_too_few_observations_warn(var):
     with pytest.warns(UserWarning, match="var: 1 observations") as caught:
-        assert doubles([1.0]).var().isnan()
+        assert var(doubles([1.0])).isnan()
     assert caught[0].filename == __file__
 
 
@@ -203,6 +204,15 @@ def test_many_distances(p):
 def test_coincident_points_add_no_slope(mode):
     others = doubles([[1, 2], [4, 6]])
     assert_gradient(lambda x: dg.cdist(x, others, 2, mode).sum(), [[1, 2]], [[-0.6, -0.8]])
+
+
+def test_an_outlier_spoils_no_other_distance():
+    def nearest(x):
+        others = doubles([[4, 6], [0, 0], [1e30, 1e30]])
+        return dg.cdist(x, others, 2, "use_mm_for_euclid_dist")[0, 0]
+
+    assert_close(nearest(doubles([[1, 2]])), 5)
+    assert_gradient(nearest, [[1, 2]], [[-0.6, -0.8]])
 
 
 @pytest.mark.parametrize("p", [2, 1])

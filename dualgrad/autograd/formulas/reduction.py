@@ -74,17 +74,17 @@ def distances_backward(
     grad: Tensor, needs: Any, x1: Tensor, x2: Tensor, result: Tensor, p: float, by_products: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     """Each pair's slope pushes its two points apart. Only a block of pairs exists at a time."""
+    if 0 in x1.shape or 0 in x2.shape:
+        return x1.new_zeros(x1.shape), x2.new_zeros(x2.shape)
     if by_products:
-        # Measured from a point among them and in double precision, the two terms cancel little.
+        # Measured from their median and in double precision, the two terms cancel little.
         weights = (grad / where(result == 0, math.inf, result)).double()
-        origin = x2.detach().double().mean(-2, True).nan_to_num(0, 0, 0)
+        origin = x2.detach().nanmedian(-2, True).values.double().nan_to_num(0, 0, 0)
         first, second = x1 - origin, x2 - origin
         return (
             None if needs[0] is None else first * weights.sum(-1, True) - weights @ second,
             None if needs[1] is None else second * weights.mT.sum(-1, True) - weights.mT @ first,
         )
-    if not x1.shape[-1]:
-        return None, None
     rows, pulled = [], None
     for block in row_blocks(x1.shape[-2], x2.shape):
         differences = x1[..., block, None, :] - x2[..., None, :, :]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _MODES = {
     "use_mm_for_euclid_dist": True,
     "donot_use_mm_for_euclid_dist": False,
 }
-_METRICS = {1: "cityblock", 2: "euclidean", math.inf: "chebyshev"}
+_METRICS: dict[float, Any] = {1: "cityblock", 2: "euclidean", math.inf: "chebyshev"}
 
 
 def row_blocks(rows: int, others: Shape) -> list[slice]:
@@ -104,7 +105,8 @@ def cdist(
 ) -> Tensor:
     """The distance of order `p` from each row of `x1` to each row of `x2`.
 
-    Coincident points are exactly 0 apart in every `compute_mode`, and their gradient is 0.
+    Coincident points are exactly 0 apart in every `compute_mode`, and their gradient is 0. With
+    matrix products, a pair's gradient loses as many of double precision's digits as the two share.
     """
     if x1.ndim < 2 or x2.ndim < 2 or x1.shape[-1] != x2.shape[-1]:
         raise RuntimeError(

@@ -109,7 +109,7 @@ def _even_bins(values: Array, bins: int, limits: Limits, name: str) -> tuple[Arr
 
 def _binned(
     name: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] | None
-) -> tuple[Tensor, ...]:
+) -> tuple[Tensor, Tensor]:
     """Like `_even_bins`, for a count of bins or their edges."""
     if not isinstance(bins, Tensor):
         if (count := as_ints(name, bins)[0]) <= 0:
@@ -117,7 +117,8 @@ def _binned(
         check_fits(name, (count,), dtypes.int64)
         if limits is not None and not -math.inf < limits[0] <= limits[1] < math.inf:
             raise RuntimeError(f"{name}: the range must be finite and ascend, got {limits}")
-        return _even_bins(values, count, limits and tuple(map(float, limits)), name)
+        edges, index = _even_bins(values, count, limits and tuple(map(float, limits)), name)
+        return edges, index
     promotion.same_dtype(name, values, bins)
     if bins.ndim != 1 or len(bins) < 2 or limits is not None:
         raise RuntimeError(

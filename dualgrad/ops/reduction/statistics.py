@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import traceback
 import warnings
 
 from dualgrad.core import dtypes
@@ -22,10 +24,13 @@ from dualgrad.ops.shape.splitting import ALL, subscript
 
 
 def _warn_no_freedom(name: str, count: int, correction: float) -> None:
+    frames = traceback.walk_stack(inspect.currentframe())
+    ours = (frame.f_globals.get("__name__", "").startswith("dualgrad.") for frame, _ in frames)
+    depth = next((n for n, inside in enumerate(ours) if not inside), 0)
     warnings.warn(
         f"{name}: {count} observations with correction {correction} leave no degrees of freedom; "
         "lower the correction",
-        stacklevel=5,
+        stacklevel=depth + 1,
     )
 
 
