@@ -65,6 +65,12 @@ def test_as_strided_goes_through_the_view_that_it_is_given():
     assert grad.tolist() == [[1, 2, 1]] * 3
 
 
+def test_a_compiled_offset_counts_from_the_start_of_the_memory():
+    memory, compiled = counting(8), dg.compile(lambda x: x.as_strided((2,), (1,), 2) * 1)
+    with pytest.warns(UserWarning, match="as_strided"):
+        assert [compiled(memory[i : i + 4]).tolist() for i in range(3)] == [[2, 3]] * 3
+
+
 def test_memory_beyond_a_leaf_is_constant():
     part = counting(6)[2:4].requires_grad_()
     wider = part.as_strided((4,), (1,), 0)

@@ -35,8 +35,8 @@ _BLOCK = 384
 
 def _by_series(a: Array, x: Array, order: int) -> Array:
     """Towards -∞: expand `exp(-x exp(u))`, and integrate term by term."""
-    terms = np.arange(_TERMS, dtype=np.float64)[:, None]
-    total = _COEFFICIENTS @ (np.exp(terms * np.log(x)) / (a + terms) ** (order + 1))
+    terms = np.vander(x, _TERMS, increasing=True) / (a[:, None] + np.arange(_TERMS)) ** (order + 1)
+    total = terms @ _COEFFICIENTS
     return (-1) ** (order + 1) * math.factorial(order) * np.exp(x) * total
 
 

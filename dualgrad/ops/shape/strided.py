@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from operator import mul
 
 from dualgrad.core.aliasing import base_of
+from dualgrad.core.modes import current_mode
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_ints, as_shape, resized, wrap_dim
 from dualgrad.core.storage import owner
@@ -114,6 +115,8 @@ def as_strided(
     layout = shape, strides = read_strides("as_strided", size, stride)
     if storage_offset is None and (view := _within(input, layout, 0)) is not None:
         return view
+    # A trace does not guard where in its memory a tensor starts.
+    current_mode().ground.untraceable("as_strided() at a place in memory")
     offset = input.storage_offset() if storage_offset is None else int(storage_offset)
     if offset < 0:
         raise RuntimeError(f"as_strided: storage_offset cannot be negative, got {offset}")
