@@ -38,10 +38,14 @@ def _spectra(t):
     ]
 
 
+def _reference(name):
+    return lambda *args: getattr(scipy.fft, name)(*args)
+
+
 _KINDS = {"fft": "fci", "ifft": "fc", "rfft": "fi", "irfft": "fc", "hfft": "c", "ihfft": "f"}
 OPS = [
     *(
-        Op(f"fft.{kind}{suffix}", cases, getattr(scipy.fft, kind + suffix), dtypes)
+        Op(f"fft.{kind}{suffix}", cases, _reference(kind + suffix), dtypes)
         for kind, dtypes in _KINDS.items()
         for suffix, cases in (("", _along_one), ("2", _along_two), ("n", _along_any))
     ),
