@@ -8,11 +8,15 @@ from typing import Any
 from dualgrad.autograd.batching import map_rows
 from dualgrad.autograd.rule import Rule, Tangents
 from dualgrad.autograd.transpose import transpose
+from dualgrad.core.batched import BatchedValueError
 from dualgrad.core.dispatch import dispatch
 from dualgrad.core.grad_mode import no_grad
 from dualgrad.core.modes import Ground
 from dualgrad.core.primitive import Family, Params, Primitive
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import DType
+from dualgrad.ops.creation.factories import ones, zeros_like
+from dualgrad.ops.shape.joining import stack
 
 
 class Definition:
@@ -24,7 +28,7 @@ class Definition:
 
     visible: int
     saved: set[int]
-    #: The visible results that have no derivative.
+    #: The results that have no derivative.
     constant: set[int]
 
     def __init__(self, name: str, has_jvp: bool) -> None:
@@ -34,6 +38,9 @@ class Definition:
         """The same operator, without what this use of it has saved."""
         raise NotImplementedError
 
+    def end_row(self) -> None:
+        """Hear that `forward` has run on one row of a batch, and will run on the others too."""
+
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
@@ -42,6 +49,69 @@ class Definition:
 
     def jvp(self, tangents: Sequence[Any], known: Sequence[Any]) -> Any:
         raise NotImplementedError
+
+
+class _OpaqueOne(Definition):
+    """The number 1, as a function of any inputs whose derivative raises."""
+
+    def __init__(self, dtype: DType, reason: str) -> None:
+        super().__init__("a value without a derivative", has_jvp=True)
+        self.dtype, self.reason = dtype, reason
+        self.visible, self.saved, self.constant = 1, set(), set()
+
+    def fresh(self) -> Definition:
+        return self
+
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [ones((), dtype=self.dtype)]
+
+    def vjp(self, needs: Sequence[Any], grads: Sequence[Any], known: Sequence[Any]) -> Any:
+        raise NotImplementedError(self.reason)
+
+    def jvp(self, tangents: Sequence[Any], known: Sequence[Any]) -> Any:
+        raise NotImplementedError(self.reason)
+
+
+def tied(value: Tensor, sources: Sequence[Tensor], reason: str) -> Tensor:
+    """`value`, which depends on `sources` in a way whose derivative is unknown for this reason.
+
+    As a product, it hands that dependence on to its derivatives by everything else.
+    """
+    if not sources:
+        return value
+    one: Tensor = Call(_OpaqueOne(value.dtype, reason)).bind(sources, ())[0]
+    return value * one
+
+
+def _on_rows(
+    function: Callable[[list[Any]], Sequence[Any]],
+    values: Sequence[Any],
+    batched: Sequence[bool],
+    randomness: str = "error",
+    after_each: Callable[[], None] = lambda: None,
+) -> list[Any]:
+    """`map_rows`, or a loop if the function needs each row's values."""
+    pairs = [(x, has and x is not None) for x, has in zip(values, batched, strict=True)]
+    size = next(len(x) for x, has in pairs if has)
+    versions = [x if x is None else x._version for x in values]
+    try:
+        return map_rows(function, values, batched, randomness)
+    except BatchedValueError:
+        if not size or versions != [x if x is None else x._version for x in values]:
+            raise
+    rows = []
+    for i in range(size):
+        rows.append(function([x[i] if has else x for x, has in pairs]))
+        after_each()
+    return [_stacked(column) for column in zip(*rows, strict=True)]
+
+
+def _stacked(column: Sequence[Any]) -> Any:
+    """Rows as one tensor, where None among tensors is zero."""
+    like = next((x for x in column if isinstance(x, Tensor)), None)
+    return (
+        column[0] if like is None else stack([zeros_like(like) if x is None else x for x in column])
+    )
 
 
 class _Mapped(Definition):
@@ -54,15 +124,18 @@ class _Mapped(Definition):
     def fresh(self) -> Definition:
         return _Mapped(self.inner.fresh(), self.batched)
 
+    def end_row(self) -> None:
+        self.inner.end_row()
+
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         inner = self.inner
-        results = map_rows(inner.forward, inputs, self.batched, "different")
+        results = _on_rows(inner.forward, inputs, self.batched, "different", inner.end_row)
         self.visible, self.saved, self.constant = inner.visible, inner.saved, inner.constant
         return results
 
     def _map(self, function: Any, first: Sequence[Any], mask: list[bool], known: Any) -> Any:
         count, results = len(first), [True] * (len(known) - len(self.batched))
-        return map_rows(
+        return _on_rows(
             lambda rows: function(rows[:count], rows[count:]),
             [*first, *known],
             [*mask, *self.batched, *results],
@@ -136,7 +209,7 @@ class _CallRule(Rule):
         results, inputs, count = saved
         visible = self.definition.visible
         if any(each is not None for each in grad[visible:]):
-            raise RuntimeError(self._no_history())
+            raise NotImplementedError(self._no_history())
         known = [x if x is None else load(x) for x in (*inputs, *(results or [None] * count))]
         return self.definition.vjp(needs, grad[:visible], known)
 
@@ -152,6 +225,6 @@ class _CallRule(Rule):
 
     def _no_history(self) -> str:
         return (
-            f"{self.definition.name}: this derivative needs that of a tensor which forward made "
-            "and saved, but which has no history; save the inputs, and compute it from them again"
+            f"{self.definition.name}: this derivative needs that of a value which forward made "
+            "and kept, but which has no history; save the inputs, and compute it from them again"
         )

@@ -89,7 +89,10 @@ def blame(error: GradcheckError, subject: Subject, options: Options) -> None:
     if "guilty" in found:
         step, own = found["guilty"]
         kind = "Function" if isinstance(step.primitive, Call) else "operator"
-        _name(error, step.primitive.name, step.location, f"the {kind} {{}} is wrong on its own")
+        fault = (
+            "has a derivative that is not finite" if own.cause == "nan" else "is wrong on its own"
+        )
+        _name(error, step.primitive.name, step.location, f"the {kind} {{}} {fault}")
         if own.cause not in (error.cause, "unknown"):
             error.explain("in its own check, " + str(own).rpartition("\n")[2].strip())
             error.cause = own.cause

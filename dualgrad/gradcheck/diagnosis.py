@@ -31,16 +31,21 @@ INNOCENT = ("kink", "precision", "random")
 
 
 def diagnose(
-    problem: Problem, mode: str, claims: Array, slopes: Array, verdicts: Array, row: int
+    problem: Problem,
+    mode: str,
+    claims: Array,
+    slopes: Array,
+    failing: Array,
+    verdict: Verdict,
+    examined: list[int],
 ) -> GradcheckError:
-    """The error for the gravest verdict, which occurs in the given row."""
-    verdict = Verdict(verdicts.max())
+    """The error for the entries that got a verdict. The worst is sought in the examined rows."""
+    misses = np.where(failing[examined], _misses(claims[examined], slopes[examined]), -1)
+    position, column = divmod(int(misses.argmax()), claims.shape[1])
+    row = examined[position]
     source, rows, _ = problem.inputs.locate(row)
-    by_place = mode == "forward"
-    misses = np.where(verdicts[row] == verdict, _misses(claims[row], slopes[row]), -1)
-    column = int(misses.argmax())
-    target, columns, entry = problem.outputs.locate(column, by_place)
-    got, want, differ = (x[rows, columns].T.copy() for x in (claims, slopes, verdicts == verdict))
+    target, columns, entry = problem.outputs.locate(column, by_place=mode == "forward")
+    got, want, differ = (x[rows, columns].T.copy() for x in (claims, slopes, failing))
 
     cause, factor = _pattern(got, want, differ, target, source, problem.sampled)
     if verdict is not Verdict.WRONG:

@@ -165,15 +165,19 @@ class _Examination:
         rows = np.flatnonzero(doubted.any(1))
         misses = [np.nan_to_num(abs(claims[i] - slopes[i])[doubted[i]]).max() for i in rows]
         verdicts, slopes = doubted * np.int8(Verdict.WRONG), slopes.copy()
-        gravest: dict[int, list[int]] = {}
+        seen, witnesses = [], _WITNESSES if claims.size <= _AFFORDABLE else 1
         for row in rows[np.argsort(misses, kind="stable")[::-1]].tolist():
             columns = np.flatnonzero(doubted[row])
             examined = differences.examine(mode, row, columns, claims[row, columns])
             verdicts[row, columns], slopes[row, columns] = examined
-            gravest.setdefault(int(examined[0].max()), []).append(row)
-            if len(gravest.get(Verdict.WRONG, ())) > _WITNESSES * (claims.size <= _AFFORDABLE):
+            seen.append(row)
+            witnesses -= Verdict.WRONG in examined[0]
+            if not witnesses:
                 break
-        verdict = max(gravest)
+        if np.isinf(claims[verdicts == Verdict.KINK]).any():
+            # An infinite slope meets the zeros of the other products, and makes them NaN.
+            verdicts[np.isnan(claims)] = Verdict.KINK
+        verdict = Verdict(verdicts[seen].max())
         if verdict == Verdict.UNRESOLVED:
             # A few entries that rounding hides are no alarm, unless a tolerance was asked for.
             confirmed = (verdicts == Verdict.AGREES) & (claims != 0)
@@ -182,13 +186,7 @@ class _Examination:
                 self.notes.append(f"rounding hides {count} entries of {mode} mode from differences")
                 return
         if verdict != Verdict.AGREES:
-            row = max(
-                gravest[verdict],
-                key=lambda i: np.nan_to_num(
-                    abs(claims[i] - slopes[i])[verdicts[i] == verdict]
-                ).max(),
-            )
-            raise diagnose(problem, mode, claims, slopes, verdicts, row)
+            raise diagnose(problem, mode, claims, slopes, verdicts == verdict, verdict, seen)
 
     def summary(self, modes: list[str]) -> str:
         problem, subject = self.problem, self.problem.subject

@@ -36,6 +36,20 @@ def test_broadcasts_and_casts_are_undone(create_graph):
     assert_close(found, (dg.full((2, 1), 4.0), doubles(4), dg.full((3,), 4, dtype=z.dtype)))
 
 
+def test_attributes_describe_the_history():
+    x = leaf([1, 2])
+    y = x.exp()
+    assert (x.is_leaf, x.grad_fn, y.is_leaf, y.grad_fn.name()) == (True, None, False, "exp")
+    assert (y.output_nr, y.retains_grad) == (0, False)
+    y.retain_grad()
+    seen = []
+    x.register_post_accumulate_grad_hook(lambda x: seen.append(x.grad.clone()))
+    y.sum().backward()
+    assert y.retains_grad
+    assert_close((y.grad, seen), (doubles([1, 1]), [y]))
+    assert y.detach_().is_leaf and not y.requires_grad
+
+
 def test_several_outputs_and_a_repeated_input():
     x = leaf(3.0)
     y = x * x
