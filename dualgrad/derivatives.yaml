@@ -63,24 +63,28 @@ remainder:
   input: grad
   other: -grad * floor_divide(input, other)
 
-# Elementary functions
+# Rounding and the parts of a floating-point number
 
-exp:
-  input: grad * result.conj()
-log:
-  input: grad / input.conj()
-log1p:
-  input: grad / (1 + input).conj()
-sqrt:
-  input: grad / (result + result).conj()
-sin:
-  input: grad * cos(input).conj()
-cos:
-  input: -grad * sin(input).conj()
-tanh:
-  input: grad * (1 - result * result).conj()
-sigmoid:
-  input: grad * (result * (1 - result)).conj()
+floor:
+  input: 0
+ceil:
+  input: 0
+trunc:
+  input: 0
+round:
+  input: 0
+fmod: # The quotient comes from the remainder, since input / other may round up to a whole number.
+  input: grad
+  other: -grad * round((input - result) / other)
+copysign: # The slope at 0 is 0, as for abs.
+  input: grad * sgn(input) * sgn(result)
+  other: 0
+nextafter: # A step of one place, whose direction alone depends on `other`.
+  input: grad
+  other: 0
+ldexp: # The number is log(2).
+  input: ldexp(grad, other)
+  other: grad * result * 0.6931471805599453
 
 # Choices
 
@@ -95,6 +99,96 @@ minimum:
   other: where(input < other, 0, where(input == other, grad * 0.5, grad))
 relu: # The slope at 0 is 0.
   input: where(result <= 0, 0, grad)
+
+# Exponentials, logarithms and roots
+
+exp:
+  input: grad * result.conj()
+expm1: # `result + 1` would lose the left tail.
+  input: grad * exp(input).conj()
+exp2: # The number is log(2).
+  input: grad * (result * 0.6931471805599453).conj()
+log:
+  input: grad / input.conj()
+log1p:
+  input: grad / (1 + input).conj()
+log2: # The numbers are log2(e) and log10(e).
+  input: grad * 1.4426950408889634 / input.conj()
+log10:
+  input: grad * 0.4342944819032518 / input.conj()
+logaddexp: # Equal infinities share the gradient equally.
+  input: grad * share_of_exponentials(input, other).conj()
+  other: grad * share_of_exponentials(other, input).conj()
+sigmoid:
+  input: grad * (result * (1 - result)).conj()
+sqrt:
+  input: grad / (result + result).conj()
+rsqrt:
+  input: grad * (-0.5 * result * result * result).conj()
+hypot: # The slope at the origin is 0, the subgradient of least norm.
+  input: grad * (input / where(result == 0, inf, result))
+  other: grad * (other / where(result == 0, inf, result))
+
+# Circular and hyperbolic functions
+
+sin:
+  input: grad * cos(input).conj()
+cos:
+  input: -grad * sin(input).conj()
+tan:
+  input: grad * (1 + result * result).conj()
+sinh:
+  input: grad * cosh(input).conj()
+cosh:
+  input: grad * sinh(input).conj()
+tanh:
+  input: grad * (1 - result * result).conj()
+asin:
+  input: grad * asin_slope(input).conj()
+acos:
+  input: -grad * asin_slope(input).conj()
+atan:
+  input: grad * atan_slope(input).conj()
+atan2: # Both slopes are 0 at the origin.
+  input: grad * over_squared_length(other, input)
+  other: -grad * over_squared_length(input, other)
+asinh:
+  input: grad / asinh_divisor(input, result).conj()
+acosh: # Subtracting -1, unlike adding 1, keeps the sign of zero that picks a side of the cut.
+  input: grad / (sqrt(input - 1) * sqrt(input - -1)).conj()
+atanh:
+  input: grad * atanh_slope(input).conj()
+
+# Special functions
+
+erf:
+  input: grad * (2 / pi**0.5 * exp(-input * input))
+erfc:
+  input: grad * (-2 / pi**0.5 * exp(-input * input))
+erfinv:
+  input: grad * (pi**0.5 / 2 * exp(result * result))
+ndtri:
+  input: grad * ((2 * pi)**0.5 * exp(0.5 * result * result))
+lgamma:
+  input: grad * polygamma(input, 0)
+polygamma:
+  input: grad * polygamma(input, n + 1)
+igamma:
+  input: (grad if upper else -grad) * upper_gamma_by_shape(input, other)
+  other: (-grad if upper else grad) * gamma_density(input, other)
+zeta: # As in PyTorch, there is no derivative by the exponent, and asking for it raises.
+  other: -grad * input * zeta(input + 1, other)
+log_ndtr:
+  input: grad * normal_density_over_integral(input, result)
+logit:
+  input: grad / input / (1 - input)
+entr:
+  input: -grad * (1 + log(input))
+nth_derivative: # The slope of i0e at its kink is 0.
+  input: grad * nth_derivative(input, function, order + 1).conj()
+orthogonal_polynomial: # The degree is rounded, so the result is a step function of it.
+  input: grad * orthogonal_polynomial(input, degree, kind, order + 1)
+  degree: 0
 
 # Copies and views
 
@@ -132,16 +226,12 @@ view_scatter:
 cat:
   linear: tensors
   tensors: split(grad, [shape[dim] for shape in tensors.shape], dim)
-
-# Reductions
-
-sum:
+lattice: # An element that the view shows several times gets the sum.
   linear: input
-  input: expand(reshape(grad, kept(input.shape, dims)), input.shape)
-amax: # Ties share the gradient equally.
-  input: share_among_ties(grad, input, result, dims)
-amin:
-  input: share_among_ties(grad, input, result, dims)
+  input: add_at_lattice(grad, input.shape, steps, start)
+add_at_lattice:
+  linear: input
+  input: lattice(grad, input.shape, steps, start)
 
 # Indexing
 
@@ -156,6 +246,44 @@ put_along: # Where an index repeats, only the last value is written, so only it 
   linear: input, values
   input: put_along(grad, index, full(values.shape, 0, values.dtype), dim)
   values: where(is_last_write(index, input.shape[dim], dim), take_along(grad, index, dim), 0)
+reduce_along: # Ties for an extreme share the gradient equally, the old element among them.
+  input, values: reduce_along_backward(grad, needs, input, index, values, result, dim, combine)
+bag_sum: # A sparse matrix times the table. Its transpose swaps the rows with the bags.
+  multilinear: table, scale
+  table: bag_sum(grad, scale, bags, rows, table.shape[0])
+  scale: sum(take_along(grad, bags[:, None], 0) * take_along(table, rows[:, None], 0), (1,), False)
+
+# Reductions
+
+sum:
+  linear: input
+  input: expand(reshape(grad, kept(input.shape, dims)), input.shape)
+amax: # Ties share the gradient equally.
+  input: share_among_ties(grad, input, result, dims)
+amin:
+  input: share_among_ties(grad, input, result, dims)
+prod: # No formula for a product divides, so all its derivatives are exact at zeros.
+  input: reshape(grad, kept(input.shape, dims)) * product_of_others(input, dims).conj()
+median: # Ties share the gradient equally.
+  input: share_among_medians(grad, input, result, dim)
+euclidean_norm: # The slope at 0 is 0, the subgradient of least norm.
+  input: >-
+    reshape(grad, kept(input.shape, dims))
+    * (input / reshape(where(result == 0, inf, result), kept(input.shape, dims)))
+distances: # Coincident points, and ties for the largest difference, get the least-norm subgradient.
+  x1, x2: distances_backward(grad, needs, x1, x2, result, p, by_products)
+
+# Scans
+
+cumsum:
+  linear: input
+  input: reversed_along(cumsum(reversed_along(grad, dim), dim), dim)
+cumprod:
+  input: recur(input.conj(), grad, dim, True) * delayed(result, dim, 1).conj()
+recur:
+  linear: terms
+  factors: recur_factors_backward(recur(factors.conj(), grad, dim, not reverse), result, dim, reverse)
+  terms: recur(factors.conj(), grad, dim, not reverse)
 
 # Products
 
@@ -167,3 +295,101 @@ matmul_transposed:
   multilinear: input, other
   input: matmul(grad, other.conj())
   other: matmul(grad.mT, input.conj())
+
+# Linear systems
+
+solve:
+  input, other: solve_backward(grad, input, result, needs)
+solve_triangular: # What is not read has no gradient: the other triangle, and a unit diagonal.
+  input, other: solve_triangular_backward(grad, input, result, upper, unitriangular, needs)
+pinv: # Among matrices of the same rank. The tolerances are constants.
+  input: pinv_backward(grad[0], input, result[0])
+ldl_solve: # The factors have no derivative.
+  linear: other
+  other: ldl_solve(factors if hermitian else factors.conj(), pivots, grad, hermitian)
+
+# Factorisations
+
+cholesky: # Among Hermitian matrices: the gradient is Hermitian, and so is the tangent made.
+  input: cholesky_backward(grad, result)
+lu_factor: # The row swaps are constants.
+  input: lu_factor_backward(grad[0], result[0], result[1])
+ldl_factor: {} # There is no derivative, so asking for one raises.
+qr: # The diagonal of R stays real. The leading columns must be independent.
+  input: qr_backward(grad[0], grad[1], result[0], result[1])
+geqrf:
+  input: geqrf_backward(grad[0], grad[1], result[0], result[1])
+complement: # Among orthonormal columns.
+  input: complement_backward(grad[0], input, result[0], result[1])
+
+# Spectra. See Note [Repeated values] and Note [Phases]. Values alone still need their vectors.
+
+eigh: # Among Hermitian matrices, as for cholesky.
+  input: eigh_backward(*grad, *result) if vectors else eigh_backward(grad[0], None, *eigh(input, True))
+eig: # The vectors keep their length of 1.
+  input: eig_backward(*grad, *result) if vectors else eig_backward(grad[0], None, None, *eig(input, True))
+svd: # A singular value of 0 is a kink, where the slope is that of one side.
+  input: svd_backward(*grad, *result) if vectors else svd_backward(None, grad[1], None, *svd(input, True))
+absorbing_matmul:
+  multilinear: input, other
+  input: absorbing_matmul(grad, other.mT.conj())
+  other: absorbing_matmul(input.mT.conj(), grad)
+
+# Functions of a matrix
+
+det: # True at a singular matrix too, and at every order.
+  input: grad[..., None, None] * adjugate([input]).mH
+slogdet:
+  input: slogdet_backward(grad[0], grad[1], input, result[0])
+adjugate:
+  matrices: gradient_field_backward(adjugate, grad, matrices, needs)
+matrix_exp:
+  matrices: gradient_field_backward(matrix_exp, grad, matrices, needs)
+
+# Fourier transforms
+
+fourier:
+  linear: input
+  input: fourier(grad, dims, power, not inverse)
+fourier_of_real:
+  linear: input
+  input: fourier_to_real(grad, dims, power, not doubled, input.shape[dims[-1]])
+fourier_to_real: # What a real signal's spectrum cannot hold is ignored, and so has no gradient.
+  linear: input
+  input: fourier_of_real(grad, dims, power, not halved)
+
+# Signals, images and volumes
+
+convolve: # These three are the partial derivatives of one form, <output, convolve(input, weight)>.
+  multilinear: input, weight
+  input: convolve_input(grad, weight.conj(), input.shape[2:], stride, padding, dilation, groups)
+  weight: convolve_weight(input.conj(), grad, weight.shape[2:], stride, padding, dilation, groups)
+convolve_input:
+  multilinear: output, weight
+  output: convolve(grad, weight.conj(), stride, padding, dilation, groups)
+  weight: convolve_weight(grad, output.conj(), weight.shape[2:], stride, padding, dilation, groups)
+convolve_weight:
+  multilinear: input, output
+  input: convolve_input(output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
+  output: convolve(input.conj(), grad, stride, padding, dilation, groups)
+resample:
+  linear: input
+  input: resample(grad, maps, not transposed)
+
+# Alignments
+
+alignment_paths: # The gradient flows back along the moves, divided as the probability arrived.
+  emitted: alignment_flow(arrival_shares(result, skips), grad, True)[..., 1:, :]
+alignment_flow:
+  linear: values
+  values: alignment_flow(shares, grad, not backward)
+  shares: flow_by_move(result, alignment_flow(shares, grad, not backward), backward)
+
+# Reparameterised draws
+
+gamma_quantile: # The draw stands for its quantile, which stays put.
+  concentration: grad * gamma_draw_slope(concentration, result)
+  draw: 0
+gamma_tail_moment:
+  a: grad * gamma_tail_moment(a, x, order + 1)
+  x: grad / x * gamma_tail_moment_by_log_x(a, x, order, result)

@@ -73,9 +73,8 @@ def _names(text: str) -> tuple[str, ...]:
 def table() -> dict[str, Entry]:
     """The built-in entries."""
     entries: dict[str, Entry] = {}
-    for file in resources.files("dualgrad").iterdir():
-        if file.name.endswith(".yaml"):
-            for name, entry in parse_table(file.read_text("utf-8"), file.name):
-                if entries.setdefault(name, entry) is not entry:
-                    raise TableError(f"{entry.place}: there is already an entry of this name")
+    file = resources.files("dualgrad") / "derivatives.yaml"
+    for name, entry in parse_table(file.read_text("utf-8"), file.name):
+        if entries.setdefault(name, entry) is not entry:
+            raise TableError(f"{entry.place}: there is already an entry of this name")
     return entries

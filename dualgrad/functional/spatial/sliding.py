@@ -224,7 +224,7 @@ def lowest(dtype: np.dtype[Any]) -> float:
     return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
 
 
-def _flat(positions: list[Array], size: Shape) -> Array:
+def flat_positions(positions: list[Array], size: Shape) -> Array:
     """The index in a plane of each combination of one position along every axis."""
     flat = positions[0]
     for along, length in zip(positions[1:], size[1:], strict=True):
@@ -243,7 +243,7 @@ def window_starts(window: Window, counts: Shape, inside: bool = False) -> list[A
 def _taps(window: Window, size: Shape) -> tuple[Array, Array]:
     """A rank for each tap, highest for the first, and where in the window each rank lies."""
     along = [np.arange(k) * d for k, d in zip(window.kernel, window.dilation, strict=True)]
-    offsets = _flat(along, size).ravel()[::-1].copy()
+    offsets = flat_positions(along, size).ravel()[::-1].copy()
     ranks = np.arange(len(offsets), dtype=np.min_scalar_type(len(offsets)))
     return ranks[::-1, None].copy(), offsets
 
@@ -261,7 +261,7 @@ def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
     planes, indices = input.reshape(-1, 1, *size), result.reshape(-1, *counts)
     plan, fill = _sliding(planes.shape, window, counts, False), lowest(input.dtype)
     windows, (ranks, offsets) = plan.windows(planes, fill), _taps(window, size)
-    starts = _flat(window_starts(window, counts), size)[None]
+    starts = flat_positions(window_starts(window, counts), size)[None]
     for key in plan.blocks():
         target, (taps,), places = indices[key], plan.matrices(windows[key], 1), (ALL, *key[2:])
         best = np.maximum.reduce(taps)
@@ -272,7 +272,7 @@ def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
         first = np.maximum.reduce(hits.view(np.uint8) * ranks)
         np.add(offsets.take(first).reshape(target.shape), starts[places], target)
         if not least > fill:  # The padding may have tied with the input.
-            inside = _flat(window_starts(window, counts, inside=True), size)[None][places]
+            inside = flat_positions(window_starts(window, counts, inside=True), size)[None][places]
             tied = (best == fill).reshape(target.shape)
             np.copyto(target, np.minimum(inside, math.prod(size) - 1), where=tied)
     return result
