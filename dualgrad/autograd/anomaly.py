@@ -143,7 +143,8 @@ class _Watch(Interpreter):
         with self._lock:
             _Watch._users -= 1
             while self._originals and not _Watch._users:
-                kind, kind.apply = self._originals.popitem()
+                kind, original = self._originals.popitem()
+                kind.apply = original
 
 
 def _watched(apply: Callable[..., Any]) -> Any:

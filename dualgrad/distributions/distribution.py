@@ -198,6 +198,11 @@ def sum_last(values: Tensor, count: int) -> Tensor:
     return values.sum(tuple(range(-count, 0))) if count else values
 
 
+def _of_base(name: str) -> Any:
+    doc = getattr(Distribution, name).__doc__
+    return property(lambda self: getattr(self.base_dist, name), doc=doc)
+
+
 class Independent(Distribution):
     """Treats the last dimensions of another distribution's batch as part of its event."""
 
@@ -230,23 +235,10 @@ class Independent(Distribution):
     def support(self) -> Constraint:
         return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
 
-    @property
-    def mean(self) -> Tensor:
-        return self.base_dist.mean
-
-    @property
-    def mode(self) -> Tensor:
-        return self.base_dist.mode
-
-    @property
-    def variance(self) -> Tensor:
-        return self.base_dist.variance
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.base_dist.sample(sample_shape)
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.base_dist.rsample(sample_shape)
+    # Regrouping dimensions changes neither the moments nor the draws.
+    mean, mode, variance, sample, rsample = map(
+        _of_base, ["mean", "mode", "variance", "sample", "rsample"]
+    )
 
     def log_prob(self, value: Tensor) -> Tensor:
         return sum_last(self.base_dist.log_prob(value), self.reinterpreted_batch_ndims)

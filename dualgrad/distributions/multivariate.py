@@ -37,13 +37,12 @@ def _on_vectors(
 class MultivariateNormal(Distribution):
     """Normal vectors with mean `loc`. Give the covariance, its inverse or its Cholesky factor."""
 
+    support = constraints.real_vector
     arg_constraints = {
-        "loc": constraints.real_vector,
-        "covariance_matrix": constraints.positive_definite,
-        "precision_matrix": constraints.positive_definite,
+        "loc": support,
+        **dict.fromkeys(["covariance_matrix", "precision_matrix"], constraints.positive_definite),
         "scale_tril": constraints.lower_cholesky,
     }
-    support = constraints.real_vector
     has_rsample = True
 
     def __init__(

@@ -72,10 +72,7 @@ class Dirichlet(Distribution):
 class Beta(Distribution):
     """A density in proportion to `x ** (concentration1 - 1) * (1 - x) ** (concentration0 - 1)`."""
 
-    arg_constraints = {
-        "concentration1": constraints.positive,
-        "concentration0": constraints.positive,
-    }
+    arg_constraints = dict.fromkeys(["concentration1", "concentration0"], constraints.positive)
     support = constraints.unit_interval
     has_rsample = True
 

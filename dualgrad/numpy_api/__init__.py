@@ -1,4 +1,4 @@
-"""NumPy's functions on tensors, through its two dispatch protocols. The tables load at first use."""
+"""NumPy's functions on tensors, through its dispatch protocols. The tables load at first use."""
 
 from __future__ import annotations
 

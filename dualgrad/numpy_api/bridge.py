@@ -89,6 +89,8 @@ def attempt(mapped: Function | None, args: Sequence[Any], options: dict[str, Any
         raise Unmapped("a result written into a NumPy array (write `a = a + t` for `a += t`)")
     try:
         result = mapped(*args, **options)
+    except NotImplementedError as error:
+        raise Unmapped(f"this call ({error})") from None
     except TypeError:
         try:
             inspect.signature(mapped).bind(*args, **options)

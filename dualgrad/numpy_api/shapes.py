@@ -167,7 +167,7 @@ def pad(array: Tensor, pad_width: Any, mode: Any = "constant", *, constant_value
             before, after = itertools.starmap(Tensor.expand, zip(fills[dim], shapes, strict=True))
             array = dg.cat([before, array, after], dim)
         else:  # These modes only copy, so NumPy can say where each element comes from.
-            array = take(array, np.pad(np.arange(array.shape[dim]), widths, mode), dim)
+            array = take(array, as_tensor(np.pad(np.arange(array.shape[dim]), widths, mode)), dim)
     return array
 
 

@@ -1,4 +1,4 @@
-"""Arrays beside tensors, and the calls that are left to NumPy."""
+"""Arrays beside tensors, and what `__array_ufunc__` and `__array_function__` leave to NumPy."""
 
 import collections
 
@@ -30,6 +30,10 @@ def test_other_calls_work_until_a_derivative_would_be_lost(function):
         function(leaf([1, 2]))
     with pytest.raises(RuntimeError, match="cannot differentiate"):
         dg.func.jvp(function, (x,), (x,))
+
+
+def test_a_dtype_that_the_operator_lacks_is_left_to_numpy():
+    assert np.abs(dg.tensor([True, False])).tolist() == [True, False]
 
 
 def test_tensors_in_other_sequences():
