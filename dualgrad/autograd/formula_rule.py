@@ -108,7 +108,8 @@ class FormulaRule(Rule):
         if rest:
             others = [rest.get(i) for i in range(len(operands))]
             terms.append(cached_transpose(self, others, operands, params, result))
-        return functools.reduce(add, terms)
+        terms = [term for term in terms if term is not None]
+        return functools.reduce(add, terms) if terms else None
 
 
 def _or_zeros(tangents: Tangents, operands: Sequence[Tensor]) -> list[Tensor]:

@@ -115,7 +115,7 @@ class Specialised:
             if self.primitive.own_table and name in self.primitive.own_table[1]:
                 for_tensors, for_arrays = self.primitive.own_table[1][name], None
             elif name in PRIMITIVES:
-                for_tensors, for_arrays = PRIMITIVES[name].call, PRIMITIVES[name].kernel
+                for_tensors, for_arrays = PRIMITIVES[name].call, PRIMITIVES[name].eager_kernel
             elif name in on_tensors:
                 for_tensors, for_arrays = on_tensors[name], on_arrays.get(name)
             else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -29,11 +29,11 @@ class Program:
     def __init__(
         self,
         graph: Graph,
-        inputs: dict[Node, runtime.Expected],
+        inputs: Mapping[Node, runtime.Expected | None],
         outputs: Sequence[Node],
         writes: dict[Node, Node],
     ) -> None:
-        steps, places, self.constants, self._arena_size = plan(graph, list(inputs), outputs, writes)
+        steps, places, self.constants, self.arena_size = plan(graph, list(inputs), outputs, writes)
         self.arenas: list[Array] = []
         target = jit.host()
         kernels = {step: _kernels(step, target) for step in steps}
@@ -42,6 +42,7 @@ class Program:
         code = dict(zip(everything, self._code, strict=True))
 
         stages: list[Stage] = []
+        checks = [expected for expected in inputs.values() if expected]
         for is_native, run in itertools.groupby(
             [None, *steps], lambda x: not isinstance(x, External)
         ):
@@ -51,14 +52,16 @@ class Program:
                     for step in run
                     for kernel in (kernels[step] if step else ())
                 ]
-                stages.append(runtime.builtin([] if stages else list(inputs.values()), calls))
+                stages.append(runtime.builtin([] if stages else checks, calls))
             else:
                 stages += [_numpy_stage(step, places) for step in run if isinstance(step, External)]
         self.run: Stage = stages[0] if len(stages) == 1 else _in_turn(stages)
-        self.summary = list(_summary(steps, self._arena_size))
+        #: All its kernels, if nothing runs in NumPy.
+        self.calls = calls if len(stages) == 1 else None
+        self.summary = list(_summary(steps, self.arena_size))
 
     def new_arena(self) -> Array:
-        return aligned_bytes(self._arena_size)
+        return aligned_bytes(self.arena_size)
 
 
 def _kernels(step: Step, target: Target) -> list[Kernel]:

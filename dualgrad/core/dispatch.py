@@ -70,7 +70,7 @@ def entry_point(primitive: Primitive) -> Callable[..., Any]:
         raise ValueError(f"there is already a primitive named {primitive.name!r}")
 
     def specialise() -> Callable[..., Any]:
-        namespace.update(_NAMES, _kernel=primitive.kernel, family=primitive.family)
+        namespace.update(_NAMES, _kernel=primitive.eager_kernel, family=primitive.family)
         function.__code__ = define("call", _entry_source(primitive), namespace).__code__
         return function
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualgrad.core.modes import Ground, quiet
+from dualgrad.core.rows import LARGE, Rows, native
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 
@@ -53,6 +54,8 @@ class Primitive:
     call: Callable[..., Any]
     #: A user's primitive brings the text of its own table, and the functions that this may name.
     own_table: tuple[str, dict[str, Any]] | None = None
+    #: See Note [Eager fusion].
+    rows: Rows | None = None
 
     def __init__(
         self,
@@ -101,6 +104,18 @@ class Primitive:
         from dualgrad.autograd.formula_rule import rule_for
 
         return rule_for(self)
+
+    @cached_property
+    def eager_kernel(self) -> Callable[..., Any]:
+        """The kernel, or for large operands its native code if it has `rows`."""
+        kernel = self.kernel
+
+        def by_size(first: Any, *rest: Any) -> Any:
+            if getattr(first, "size", 0) < LARGE:
+                return kernel(first, *rest)
+            return native().run_primitive(self, first, *rest)
+
+        return by_size if self.rows else kernel
 
     def bind(self, operands: Sequence[Tensor], params: Params) -> Any:
         """Call the primitive under the current interpreter."""

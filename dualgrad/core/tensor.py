@@ -114,8 +114,8 @@ class Tensor(TensorMethods):
 
     def storage_offset(self) -> builtins.int:
         """The distance in elements from the start of the memory to the first element."""
-        array = physical(self)._data
-        return (address(array) - address(owner(array))) // array.itemsize
+        current_mode().ground.untraceable("storage_offset()")
+        return offset_of(self)
 
     def data_ptr(self) -> builtins.int:
         """The address of the first element."""
@@ -272,6 +272,12 @@ def physical(tensor: Tensor) -> Tensor:
     """The tensor under every layer of `vmap`."""
     data: object = tensor._data
     return physical(data.whole) if isinstance(data, Batched) else tensor
+
+
+def offset_of(tensor: Tensor) -> int:
+    """`storage_offset()`. A trace does not guard it, so use only differences between aliases."""
+    array = physical(tensor)._data
+    return (address(array) - address(owner(array))) // int(array.itemsize)
 
 
 def storage_of(tensor: Tensor) -> Storage:

@@ -9,6 +9,7 @@ import math
 
 from dualgrad.core import dtypes
 from dualgrad.core.generator import Generator
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import floating, in_place, log1p_exp
@@ -35,6 +36,7 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else input.relu()
 
 
+@fused()
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Each element if it is positive, else `negative_slope` times it."""
     if inplace:
@@ -94,12 +96,14 @@ def _exponential_unit(name: str, input: Tensor, alpha: float, width: float = 1) 
     return where(positive, input, tail if alpha == 1 else tail * alpha)
 
 
+@fused()
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Each element if it is positive, else `alpha * (exp(input) - 1)`."""
     return elu_(input, alpha) if inplace else _exponential_unit("elu", input, alpha)
 
 
 @operator(INPLACE)
+@fused()
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Each element if it is positive, else `alpha * (exp(input / alpha) - 1)`."""
     if alpha == 0:
@@ -108,6 +112,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 @operator(INPLACE)
+@fused()
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
     return selu_(input) if inplace else _exponential_unit("selu", input, SELU_ALPHA) * SELU_SCALE
@@ -119,6 +124,7 @@ def _level(input: Tensor, value: float) -> float:
 
 
 @operator(INPLACE)
+@fused()
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Each element if it is above the threshold, else `value`."""
     if inplace:
@@ -126,6 +132,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return where(input <= _level(input, threshold), _level(input, value), input)
 
 
+@fused()
 def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
@@ -143,6 +150,7 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
+@fused()
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """A ramp from 0 at -3 to 1 at 3."""
     if inplace:
@@ -150,6 +158,7 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return relu6(floating("hardsigmoid", input) + 3) / 6
 
 
+@fused()
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
     if inplace:
@@ -158,12 +167,14 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @operator(METHOD | OUT)
+@fused()
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element if its magnitude is above `lambd`, else zero."""
     small = floating("hardshrink", input).detach().abs() <= lambd
     return where(small, 0, input) if lambd else input.clone()
 
 
+@fused()
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element moved towards zero by `lambd`, but not past it."""
     if lambd < 0:
@@ -173,6 +184,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return where(fixed.abs() <= lambd, 0, shrunk) if lambd else shrunk
 
 
+@fused()
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` where `beta * input` is above threshold."""
     scaled = floating("softplus", input) if beta == 1 else floating("softplus", input) * beta
@@ -182,11 +194,13 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return where(scaled > threshold, input, smooth)
 
 
+@fused()
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, accurate in both tails."""
     return -log1p_exp(-floating("logsigmoid", input))
 
 
+@fused()
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
     size, sign = input.abs() + 1, input.sgn()
@@ -195,11 +209,13 @@ def softsign(input: Tensor) -> Tensor:
     return where(large, sign - sign / size, where(large, 0, input) / size)
 
 
+@fused()
 def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`."""
     return input - input.tanh()
 
 
+@fused()
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function at it, or with "tanh" an approximation."""
     floating("gelu", input)
@@ -212,11 +228,13 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return input * (near * (near.square() * (0.044715 * slope) + slope)).sigmoid()
 
 
+@fused()
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
     return in_place(silu)(input) if inplace else input * input.sigmoid()
 
 
+@fused()
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
     return in_place(mish)(input) if inplace else input * log1p_exp(floating("mish", input)).tanh()

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from operator import add
+from typing import Any
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import Rows, fused
 from dualgrad.core.shapes import as_ints, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
@@ -70,6 +72,13 @@ def _trailing(name: str, input: Tensor, normalized_shape: Dims) -> tuple[Shape, 
     return shape, tuple(range(len(have) - len(shape), len(have)))
 
 
+def _normalised_dims(input: Tensor, normalized_shape: Dims, *_: Any, **__: Any) -> int:
+    return len(as_ints("layer_norm", normalized_shape))
+
+
+_TRAILING = Rows(_normalised_dims)
+
+
 @operator()
 def native_layer_norm(
     input: Tensor, normalized_shape: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
@@ -84,6 +93,7 @@ def native_layer_norm(
     return narrowed(result, input), narrowed(mean, input), narrowed(scale, input)
 
 
+@fused(_TRAILING)
 def layer_norm(
     input: Tensor,
     normalized_shape: Dims,
@@ -96,6 +106,7 @@ def layer_norm(
 
 
 @operator()
+@fused(_TRAILING)
 def rms_norm(
     input: Tensor, normalized_shape: Dims, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:

@@ -12,3 +12,4 @@ from dualgrad.ops import (
     shape,
     special,
 )
+from dualgrad.ops.custom import define

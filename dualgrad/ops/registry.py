@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 from dualgrad.core.dispatch import entry_point
 from dualgrad.core.methods import TensorMethods
 from dualgrad.core.primitive import Family, Primitive
+from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import forms
@@ -22,8 +23,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 class primitive:
     """Turn a kernel on arrays into a function on tensors. See `Primitive.from_kernel`."""
 
-    def __init__(self, family: Family, *, differentiable: bool = True) -> None:
-        self.family, self.differentiable = family, differentiable
+    def __init__(
+        self, family: Family, *, differentiable: bool = True, rows: Rows | None = None
+    ) -> None:
+        self.family, self.differentiable, self.rows = family, differentiable, rows
 
     @overload
     def __call__(self, kernel: Callable[..., Array]) -> Callable[..., Tensor]: ...
@@ -32,7 +35,9 @@ class primitive:
         self, kernel: Callable[..., tuple[Array, ...]]
     ) -> Callable[..., tuple[Tensor, ...]]: ...
     def __call__(self, kernel: Any) -> Any:
-        function = entry_point(Primitive.from_kernel(kernel, self.family, self.differentiable))
+        made = Primitive.from_kernel(kernel, self.family, self.differentiable)
+        made.rows = self.rows
+        function = entry_point(made)
         # `help` and the stubs show the kernel's signature, with tensors in place of arrays.
         shown = FunctionType(kernel.__code__, kernel.__globals__, kernel.__name__)
         shown.__annotations__ = {

@@ -16,6 +16,9 @@ from dualgrad.core.aliasing import Chain
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.types import Shape
 
+#: The views that change the dtype, which an index map cannot.
+_RETYPING = ("reinterpret", "view_as_real", "view_as_complex")
+
 
 @rule("iota")
 def _iota(graph: Graph, shape: Shape, size: int) -> Node:
@@ -77,7 +80,7 @@ def _embed(graph: Graph, shape: Shape, input: Node, _: Shape, key: Any) -> Node 
 def _view_scatter(
     graph: Graph, shape: Shape, base: Node, values: Node, chain: Chain
 ) -> Node | None:
-    if any(getattr(step.family, "inverse", None) and step.name != "reshape" for step, _ in chain):
+    if any(step.name in _RETYPING for step, _ in chain):
         return None
     whole = graph.node("array", (), (), shape, base.dtype, unique=True)
     window = layout_of(viewed(graph, whole, chain))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import itertools
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from dualgrad.compiler.native.cache import cached
 from dualgrad.compiler.native.ir import Function
 from dualgrad.compiler.native.kernel import Target
 
@@ -28,6 +30,14 @@ class Code(NamedTuple):
 _lock = threading.RLock()
 _compiled: OrderedDict[str, Code] = OrderedDict()
 _library_numbers = itertools.count()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()  # Another thread may have held it.
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 @cache
@@ -97,7 +107,9 @@ def compile_functions(functions: Sequence[Function], target: Target) -> list[Cod
         }
         if new:
             builder = _llvm().JITLibraryBuilder().add_current_process()
-            builder.add_object_img(object_code(module_text(new, target), target))
+            text = module_text(new, target)
+            key = f"{_llvm().llvm_version_info} {target} {text}"
+            builder.add_object_img(cached(key, lambda: object_code(text, target)))
             for name in new:
                 builder.export_symbol(name)
             library = builder.link(_linker(), f"dualgrad{next(_library_numbers)}")

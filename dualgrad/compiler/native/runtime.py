@@ -14,13 +14,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualgrad.compiler.native import jit, threads
+from dualgrad.compiler.native.elementwise import FAILED
 from dualgrad.compiler.native.ir import Function, Value
+from dualgrad.compiler.native.kernel import Kernel
 from dualgrad.core.types import Array
 
-#: Statuses besides 0, and `elementwise.FAILED`. Argument i having another layout is `MISMATCH + i`.
+#: Statuses besides 0, and `FAILED`. Argument i having another layout is `MISMATCH + i`.
 OVERLAP, MISMATCH = 2, 3
 #: How an input is used. Two that share memory must both be just read, and one need no gradient.
 WRITTEN, DIFFERENTIATED = 1, 2
+
+#: In place of a call's units: as many as the first argument says.
+COUNTED = -1
 
 # The fields of PyArrayObject, in words after the object's header.
 _DATA, _NDIM, _SHAPE, _STRIDES, _DTYPE, _FLAGS = 0, 1, 2, 3, 5, 6
@@ -71,15 +76,81 @@ def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., 
         words += [
             word for pair in zip(expected.shape, expected.strides, strict=True) for word in pair
         ]
-    for code, units, places in calls:
-        words += [code.address, units, len(places), *(word for place in places for word in place)]
-    if any(call.units > 1 for call in calls):
+    if any(call.units != 1 for call in calls):
         threads.start_workers()
     new = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     function: Callable[..., int] = new(("PyCFunction_NewEx", ctypes.pythonapi))(
-        ctypes.addressof(_method()), np.array([*words, 0], np.int64), None
+        ctypes.addressof(_method()), np.array([*words, *_records(calls)], np.int64), None
     )
     return function
+
+
+def _records(calls: Sequence[Call]) -> list[int]:
+    words = []
+    for code, units, places in calls:
+        words += [code.address, units, len(places), *(word for place in places for word in place)]
+    return [*words, 0]
+
+
+def over_blocks(calls: Sequence[Call], steps: Sequence[int], arena: int) -> Callable[..., int]:
+    """`run(count, *arguments)` makes the calls `count` times, where `count` is a 0-d int64 array.
+
+    Each time, the arguments lie `steps` bytes further on. The arena is not among them: each thread
+    has its own.
+    """
+    most = max(len(call.places) for call in calls)
+    table = np.array([len(steps), most, arena, *steps, *_records(calls)], np.int64)
+    places = [(1 + len(steps), 0), *((1 + i, 0) for i in range(len(steps)))]
+    run = builtin([], [Call(_block_code(), COUNTED, places)])
+    return lambda *arguments: run(*arguments, table)
+
+
+@cache
+def _block_code() -> jit.Code:
+    code = Kernel()
+    table = _word(code.table, 0, "ptr")
+    count, most_buffers, arena_size = (_word(table, i) for i in range(3))
+    bases, buffers = (code.emit("ptr", 1, f"alloca ptr, {n}") for n in (count + 1, most_buffers))
+    arena = code.call("aligned_alloc", "ptr", code.constant("i64", 64), arena_size + 64)
+    with code.when(arena.convert("ptrtoint", "i64").equals(0)):
+        code.ret(FAILED)
+    bases.at("ptr", count).store(arena)
+
+    def block(number: Value, status: Value) -> list[Value]:
+        def advance(i: Value) -> None:
+            moved = _word(code.table, i + 1, "ptr").at("i8", number * _word(table, i + 3))
+            bases.at("ptr", i).store(moved)
+
+        def call(kernel: Value, units: Value) -> Value:
+            return code.call(kernel, "i64", buffers, code.constant("i64", 0), units)
+
+        code.loop(0, count, advance)
+        first = table.at("i64", count + 3)
+        return [status | _make_calls(first, buffers, lambda i: _word(bases, i, "ptr"), call)]
+
+    (status,) = code.loop(code.start, code.stop, block, [code.constant("i64", 0)])
+    code.call("free", "void", arena)
+    code.ret(status)
+    return jit.compile_functions([code], jit.host())[0]
+
+
+def _make_calls(
+    first: Value, buffers: Value, base: Callable[[Value], Value], call: Callable[..., Value]
+) -> Value:
+    """Follow a list of at least one record, until it ends or a call fails."""
+    code = first.code
+
+    def step(record: Value, _: Value) -> tuple[Value, Sequence[Value]]:
+        def locate(k: Value) -> None:
+            start = base(_word(record, k * 2 + 3))
+            buffers.at("ptr", k).store(start.at("i8", _word(record, k * 2 + 4)))
+
+        code.loop(0, _word(record, 2), locate)
+        status = call(_word(record, 0, "ptr"), _word(record, 1))
+        following = record.at("i64", _word(record, 2) * 2 + 3)
+        return status.equals(0) & _word(following, 0).differs(0), [following, status]
+
+    return code.repeat([first, code.constant("i64", 0)], step)[1]
 
 
 class _PyMethodDef(ctypes.Structure):
@@ -154,26 +225,24 @@ def _entry() -> Function:
 
         code.loop(0, i, against)
 
-    def call(record: Value) -> tuple[Value, Sequence[Value]]:
-        def locate(k: Value) -> None:
-            array = _word(arguments, _word(record, k * 2 + 3), "ptr")
-            buffers.at("ptr", k).store(_field(array, _DATA).at("i8", _word(record, k * 2 + 4)))
+    def data(i: Value | int) -> Value:
+        return _field(_word(arguments, i, "ptr"), _DATA)
 
-        code.loop(0, _word(record, 2), locate)
-        status = threads.emit_shared_call(pool, _word(record, 0, "ptr"), buffers, _word(record, 1))
-        outcome.store(status)
-        following = record.at("i64", _word(record, 2) * 2 + 3)
-        return status.equals(0) & _word(following, 0).differs(0), [following]
+    def call(kernel: Value, units: Value) -> Value:
+        given = units.equals(COUNTED).select(data(0), table).load("i64")
+        return threads.emit_shared_call(
+            pool, kernel, buffers, units.equals(COUNTED).select(given, units)
+        )
 
     with code.when(count > 0):
         code.loop(0, count, check_layout)
     with code.when(count > 1):
         code.loop(1, count, check_overlap)
-    outcome, first_call = code.stack("i64", 1), cursor.load("ptr")
-    outcome.store(code.constant("i64", 0))
-    with code.when(_word(first_call, 0).differs(0)):
-        thread = code.call("PyEval_SaveThread", "ptr")
-        code.repeat([first_call], call)
-        code.call("PyEval_RestoreThread", "void", thread)
-    finish(outcome.load("i64"))
+    first_call = cursor.load("ptr")
+    with code.when(_word(first_call, 0).equals(0)):
+        finish(code.constant("i64", 0))
+    thread = code.call("PyEval_SaveThread", "ptr")
+    status = _make_calls(first_call, buffers, data, call)
+    code.call("PyEval_RestoreThread", "void", thread)
+    finish(status)
     return code

@@ -18,8 +18,10 @@ from dualgrad.compiler.native import jit
 from dualgrad.compiler.native.ir import Function, Value
 
 MAX_THREADS = 256
+#: Polls before a waiting thread offers its core to others, such as BLAS's threads, between polls.
+EAGER_SPINS = 200
 #: Polls before an idle worker sleeps: some tenths of a millisecond.
-SPINS = 10_000
+SPINS = 1200
 
 # The pool's state is one array of 64-bit words. Those that different threads write lie apart.
 _BUSY, _WORKERS = 0, 1
@@ -76,8 +78,7 @@ def _after_fork() -> None:
         start_workers()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def state_address() -> int:
@@ -162,7 +163,7 @@ def emit_shared_call(pool: Value, kernel: Value, buffers: Value, units: Value) -
 
         def wait(spins: Value) -> tuple[Value, Sequence[Value]]:
             _pause(code)
-            with code.when(spins > SPINS // 8):  # The worker may need this core to finish.
+            with code.when(spins > EAGER_SPINS):  # The worker may need this core to finish.
                 code.call("sched_yield", "i32")
             return _read(pool, _DONE) < chunks, [spins + 1]
 
@@ -192,6 +193,8 @@ def _worker_code() -> jit.Code:
             _change("xchg", slot, _ASLEEP, 1)
             sleep()
         _pause(code)
+        with code.when(idle > EAGER_SPINS):
+            code.call("sched_yield", "i32")
         return code.constant("i1", True), [(_take_chunk(pool, False) | tired).select(0, idle + 1)]
 
     sleep()  # The lock starts open, so this only closes it.

@@ -19,7 +19,7 @@ class Origin(Enum):
     USER = auto()
 
 
-_ENGINE = {"core", "ops", "autograd", "functional", "func", "compiler", "gradcheck"}
+_ENGINE = {"core", "ops", "autograd", "functional", "func", "compiler", "gradcheck", "numpy_api"}
 _TRUSTED = {*sys.stdlib_module_names, "numpy", "scipy", "yaml", "llvmlite", "safetensors"}
 
 

@@ -45,7 +45,7 @@ _CONSTANT: tuple[type, ...] = (
     types.GenericAlias,
     types.UnionType,
 )
-_CONSTANT += (types.MemberDescriptorType, types.GetSetDescriptorType)
+_CONSTANT += (types.MemberDescriptorType, types.GetSetDescriptorType, types.WrapperDescriptorType)
 _SEQUENCES = (tuple, list, collections.deque)
 #: A longer container of plain values is compared as a whole.
 _LONG = 32

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
+from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
 from dualgrad.functional.spatial.arguments import Window
@@ -129,10 +130,22 @@ class _Grouped(Family):
         return split.movedim(dim, 0)
 
 
+#: Native code is made for one size of image. Small images gain the most, and seldom vary in size.
+_SMALL = 64 * 64
+
+
+def _small_image(input: Array, other: Array, *_: Any) -> int | None:
+    return 3 if input.ndim == 4 and other.size and math.prod(input.shape[2:]) <= _SMALL else None
+
+
+def _small_plane(input: Array, window: Window, counts: Shape) -> int | None:
+    return 2 if len(counts) == 2 and math.prod(input.shape[-2:]) <= _SMALL else None
+
+
 _product = PRIMITIVES["matmul"].kernel
 
 
-@primitive(_Grouped(1, 0, 1))
+@primitive(_Grouped(1, 0, 1), rows=Rows(_small_image))
 def convolve(
     input: Array, weight: Array, stride: Shape, padding: Shape, dilation: Shape, groups: int
 ) -> Array:
@@ -149,7 +162,7 @@ def convolve(
     return result
 
 
-@primitive(_Grouped(1, 0, 1))
+@primitive(_Grouped(1, 0, 1), rows=Rows(_small_image))
 def convolve_input(
     output: Array,
     weight: Array,
@@ -196,7 +209,7 @@ def _add_overlapping(windows: Array, values: Array, rank: int) -> None:
         part += values[key]
 
 
-@primitive(_Grouped(1, 1, 0))
+@primitive(_Grouped(1, 1, 0), rows=Rows(_small_image, count=2, summed=True))
 def convolve_weight(
     input: Array,
     output: Array,
@@ -248,7 +261,7 @@ def _taps(window: Window, size: Shape) -> tuple[Array, Array]:
     return ranks[::-1, None].copy(), offsets
 
 
-@primitive(BROADCASTING, differentiable=False)
+@primitive(BROADCASTING, differentiable=False, rows=Rows(_small_plane))
 def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
     """The flat index, within its plane, of the first maximum or NaN of each window.
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dualgrad.core.aliasing import base_and_chain
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.storage import owner
-from dualgrad.core.tensor import Tensor, physical
+from dualgrad.core.tensor import Tensor, offset_of, physical
 from dualgrad.core.types import Dims, Operand, Shape
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.indexing.gather import put_along, take_along
@@ -99,7 +99,7 @@ def as_strided_scatter(
         zip(input.stride(), input.shape, strict=True)
     ):
         input = input.contiguous()  # No copy can have such a layout.
-    own = input.storage_offset()
+    own = offset_of(input)
     offset = own if storage_offset is None else int(storage_offset)
     end, room = offset + span(shape, strides), owner(physical(input)._data).nbytes
     if offset < 0 or (src.numel() and end * input.element_size() > room):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import FLOATING, INEXACT
@@ -19,14 +20,14 @@ EVERY_FORM = ELEMENTWISE | FOREACH
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def exp(input: Array) -> Array:
     """e raised to each element."""
     return np.exp(input)
 
 
 @operator(EVERY_FORM, names="expm1 special.expm1")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def expm1(input: Array) -> Array:
     """`exp(input) - 1`, accurate for small elements."""
     return np.expm1(input)
@@ -40,7 +41,7 @@ def exp2(input: Array) -> Array:
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def log(input: Array) -> Array:
     """The natural logarithm of each element."""
     return np.log(input)
@@ -68,7 +69,7 @@ def _complex_log1p(input: Array) -> Array:
 
 
 @operator(EVERY_FORM, names="log1p special.log1p")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def log1p(input: Array) -> Array:
     """`log(1 + input)`, accurate for small elements."""
     return _complex_log1p(input) if input.dtype.kind == "c" else np.log1p(input)
@@ -89,21 +90,21 @@ def rsqrt(input: Array) -> Array:
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def tanh(input: Array) -> Array:
     """The hyperbolic tangent of each element."""
     return np.tanh(input)
 
 
 @operator(EVERY_FORM, names="sigmoid special.expit")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def sigmoid(input: Array) -> Array:
     """The logistic function, `1 / (1 + exp(-input))`."""
     return 1 / (1 + np.exp(-input))
 
 
 @operator(METHOD | OUT)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def logaddexp(input: Array, other: Array) -> Array:
     """`log(exp(input) + exp(other))`, without overflow."""
     if input.dtype.kind == "c":

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, INEXACT
@@ -17,14 +18,14 @@ from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def sin(input: Array) -> Array:
     """The sine of each element, in radians."""
     return np.sin(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def cos(input: Array) -> Array:
     """The cosine of each element, in radians."""
     return np.cos(input)

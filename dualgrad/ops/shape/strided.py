@@ -11,7 +11,7 @@ from dualgrad.core.modes import current_mode
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_ints, as_shape, resized, wrap_dim
 from dualgrad.core.storage import owner
-from dualgrad.core.tensor import Tensor, read, storage_of, wrap
+from dualgrad.core.tensor import Tensor, offset_of, read, storage_of, wrap
 from dualgrad.core.types import Dims, Shape
 from dualgrad.ops.registry import COPY, METHOD, operator
 from dualgrad.ops.shape.lattice import Index, Steps, lattice, step_along
@@ -117,12 +117,12 @@ def as_strided(
         return view
     # A trace does not guard where in its memory a tensor starts.
     current_mode().ground.untraceable("as_strided() at a place in memory")
-    offset = input.storage_offset() if storage_offset is None else int(storage_offset)
+    offset = offset_of(input) if storage_offset is None else int(storage_offset)
     if offset < 0:
         raise RuntimeError(f"as_strided: storage_offset cannot be negative, got {offset}")
     base = base_of(input)
     for source in (input, base) if base.dtype is input.dtype else (input,):
-        if (view := _within(source, layout, offset - source.storage_offset())) is not None:
+        if (view := _within(source, layout, offset - offset_of(source))) is not None:
             return view
     memory = memory_of("as_strided", input)
     if not is_untracked(source, ()):
@@ -138,7 +138,7 @@ def as_strided(
 def _with_history(memory: Tensor, part: Tensor) -> Tensor:
     """A copy of the memory, in which the elements of `part` have their derivatives."""
     part = part[tuple(slice(None if stride else 1) for stride in part.stride())]
-    place = (part._data.shape, tuple(zip(part.stride())), (part.storage_offset(),))
+    place = (part._data.shape, tuple(zip(part.stride())), (offset_of(part),))
     copy = view_scatter(memory, part, ((PRIMITIVES["lattice"], place),))
     copy._data.flags.writeable = False  # A write would not reach the memory itself.
     return copy

@@ -1,0 +1,125 @@
+"""Runs a function that treats rows apart as one small program on many blocks of rows."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualgrad.compiler.native import runtime
+from dualgrad.compiler.program import Program
+from dualgrad.compiler.trace.numbers import Number
+from dualgrad.compiler.trace.source import Miss, Source
+from dualgrad.compiler.trace.tracer import Tracer
+from dualgrad.core.codegen import define, function_source, tuple_source
+from dualgrad.core.modes import EAGER, using
+from dualgrad.core.tensor import Tensor, wrap
+from dualgrad.core.types import Array
+
+#: A block of about this many elements keeps a program's intermediates in the nearest caches.
+BLOCK = 4096
+#: How many programs one signature may have, if it branches on a number or needs its value.
+MAX_PROGRAMS = 4
+#: The blocks' parts of a summed result may take this many elements more than the operands do.
+SPARE = 1 << 20
+
+# (tensors, numbers) -> the results that have rows, and those that are sums over the rows.
+Function = Callable[[list[Tensor], list[Any]], tuple[list[Tensor], list[Tensor]]]
+
+
+class _Blocked:
+    """A function compiled for one block. `run` is None if it cannot be all native."""
+
+    def __init__(self, function: Function, arrays: list[Array], count: int, numbers: Any) -> None:
+        source, tracer = Source(), Tracer()
+        names = [source.fresh() for _ in numbers]
+        stand_ins = [Number(x, name, name, source) for x, name in zip(numbers, names, strict=True)]
+        buffers = [tracer.add_input(array) for array in arrays]
+        with using(EAGER.mode(False, False, False)), tracer:
+            with_rows, sums = function([wrap(array) for array in arrays], stand_ins)
+        outputs = [tracer.value_of(tensor._data) for tensor in (*with_rows, *sums)]
+        self.outputs = [(node.shape, node.dtype) for node in outputs]
+        self.sums = len(sums)
+        self.sum_size = sum(tensor.numel() for tensor in sums)
+
+        varying = tuple_source(f"{source.constant(np.array)}({name})" for name in tracer.numbers)
+        text = function_source("numbers", names, [*source.lines, f"return {varying}"])
+        #: From the call's numbers to the program's inputs for them, or to a `Miss`.
+        self.numbers = define("numbers", text, source.constants, remember=False)
+        self.run: Callable[..., int] | None = None
+        if tracer.obstacle or any(buffer.value is not buffer.first for buffer in buffers):
+            return
+        inputs = [*(buffer.first for buffer in buffers), *tracer.numbers.values()]
+        self.program = Program(tracer.graph, dict.fromkeys(inputs), outputs, {})
+        if self.program.calls is not None:
+            steps = [array.nbytes * (i < count) for i, array in enumerate(arrays)]
+            steps += [0] * len(tracer.numbers) + [x.size * x.dtype.itemsize for x in outputs] + [0]
+            self.run = runtime.over_blocks(self.program.calls, steps, self.program.arena_size)
+
+
+@functools.lru_cache(256)
+def _programs(*signature: Any) -> list[_Blocked]:
+    return []
+
+
+def run_blocks(
+    key: Any,
+    function: Function,
+    rows: Sequence[Array],
+    shared: Sequence[Array],
+    numbers: Sequence[float],
+    lead: int,
+) -> list[Array] | None:
+    """The function's results, or None if the plain way has to compute them or raise its error.
+
+    The first `lead` dimensions of `rows` count the rows. `key` stands for the function.
+    """
+    leading = rows[0].shape[:lead]
+    total, height = math.prod(leading), max(BLOCK // math.prod(rows[0].shape[lead:]), 1)
+    flat = [np.ascontiguousarray(x).reshape(total, *x.shape[lead:]) for x in rows]
+    shared = [np.asarray(x, order="C") for x in shared]
+    programs = _programs(
+        key, *[(x.shape[1:], x.dtype) for x in flat], *[(x.shape, x.dtype) for x in shared]
+    )
+    for blocked in programs:
+        if type(inputs := blocked.numbers(*numbers)) is not Miss:
+            break
+    else:
+        if len(programs) >= MAX_PROGRAMS:
+            return None
+        example = [*(_filled_up(x[:height], height) for x in flat), *map(np.array, shared)]
+        try:
+            blocked = _Blocked(function, example, len(rows), numbers)
+        except (RuntimeError, ValueError, IndexError):
+            return None  # The plain way raises it again, with the real shapes in its message.
+        programs.append(blocked)
+        inputs = blocked.numbers(*numbers)
+
+    whole, rest = divmod(total, height)
+    if blocked.run is None or whole * blocked.sum_size > sum(x.size for x in flat) + SPARE:
+        return None
+    outputs = [np.empty((whole + bool(rest), *shape), dtype) for shape, dtype in blocked.outputs]
+    fixed, constants = (*shared, *inputs), blocked.program.constants
+    status = blocked.run(np.array(whole), *flat, *fixed, *outputs, constants) if whole else 0
+    if rest:
+        tails = [_filled_up(x[-rest:], height) for x in flat]
+        if blocked.sums:
+            tails[-1][rest:] = 0
+        status |= blocked.run(np.array(1), *tails, *fixed, *[x[whole:] for x in outputs], constants)
+    if status:
+        return None
+    split = len(outputs) - blocked.sums
+    with_rows = [_cut(x, total).reshape((*leading, *x.shape[2:])) for x in outputs[:split]]
+    return [*with_rows, *(np.asarray(np.add.reduce(x)) for x in outputs[split:])]
+
+
+def _filled_up(rows: Array, height: int) -> Array:
+    """A whole block, in which the last row repeats."""
+    return rows.take(np.arange(height), 0, mode="clip")
+
+
+def _cut(blocks: Array, total: int) -> Array:
+    return blocks.reshape(-1, *blocks.shape[2:])[:total]

@@ -1,0 +1,74 @@
+"""Large operators run as native code in eager mode, and agree with their plain definitions."""
+
+import dualgrad.nn.functional as F
+import pytest
+
+import dualgrad as dg
+from dualgrad.compiler import blocks
+from dualgrad.compiler.native import jit
+from dualgrad.core import primitive, rows
+from tests.helpers import assert_close
+
+LARGE = (7, 4999)
+CASES = {
+    "gelu": (F.gelu, [LARGE]),
+    "leaky_relu": (lambda x: F.leaky_relu(x, negative_slope=0.3), [LARGE]),
+    "softplus": (lambda x: F.softplus(x, 2.0, 3.0), [LARGE]),
+    "in place": (lambda x: F.elu(x * 1, inplace=True), [LARGE]),
+    "erf": (dg.erf, [LARGE]),
+    "logaddexp": (dg.logaddexp, [LARGE, LARGE]),
+    "layer_norm": (
+        lambda x, w, b: F.layer_norm(x, [5, 7], w, bias=b),
+        [(3, 333, 5, 7), (5, 7), (5, 7)],
+    ),
+    "convolution": (
+        lambda x, w: F.conv2d(x, w, stride=(1, 2), padding=1),
+        [(101, 3, 11, 13), (5, 3, 3, 3)],
+    ),
+    "pooling": (lambda x: F.max_pool2d(x, 3, 2, 1), [(35, 7, 11, 13)]),
+}
+
+
+def derivatives(function, args):
+    y = function(*args)
+    weights = dg.arange(y.numel(), dtype=y.dtype).reshape(y.shape) % 3
+    first = dg.autograd.grad(y, args, weights, retain_graph=True)
+    again = dg.autograd.grad(y, args, weights * y, create_graph=True)
+    return y, first, dg.autograd.grad(again[0].square().sum(), args)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_the_plain_definition(name, monkeypatch):
+    function, shapes = CASES[name]
+    args = [dg.randn(shape, dtype=dg.float64, requires_grad=True) for shape in shapes]
+    blocks._programs.cache_clear()
+    got = derivatives(function, args)
+    assert blocks._programs.cache_info().currsize
+    for module in (rows, primitive):
+        monkeypatch.setattr(module, "LARGE", 1 << 60)
+    assert_close(got, derivatives(function, args), 1e-9)
+
+
+def test_new_sizes_and_numbers_compile_nothing():
+    def work(batch):
+        x = dg.randn(batch, 64, requires_grad=True)
+        F.layer_norm(F.leaky_relu(x, 1 / batch), 64, eps=1e-3 / batch).exp().sum().backward()
+
+    work(600)
+    before = set(jit._compiled)
+    for batch in range(601, 700, 7):
+        work(batch)
+    assert set(jit._compiled) == before
+
+
+def test_errors_name_the_real_shapes():
+    with pytest.raises(RuntimeError, match=r"\(7, 4999\)"):
+        F.layer_norm(dg.ones(LARGE), 5)
+
+
+def test_an_overwritten_input_is_noticed():
+    x = dg.randn(LARGE, requires_grad=True) * 1
+    y = F.gelu(x)
+    x.detach().zero_()
+    with pytest.raises(RuntimeError, match="gelu: .* modified"):
+        y.sum().backward()
