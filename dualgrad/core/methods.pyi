@@ -578,16 +578,28 @@ class TensorMethods:
         """Whether this tensor has no history."""
     def is_neg(self) -> _builtins.bool:
         """False, since no conjugation or negation is ever left pending."""
+    @_builtins.property
+    def is_nested(self) -> _builtins.bool:
+        """Whether this is a batch of tensors whose shapes may differ."""
     def is_nonzero(self) -> _builtins.bool:
         """Whether the only element is not zero."""
     def is_pinned(self) -> _builtins.bool:
         """False: memory is pinned only for transfers to an accelerator."""
+    @_builtins.property
+    def is_quantized(self) -> _builtins.bool:
+        """Whether the elements are integers that stand for real numbers."""
     def is_same_size(self, other: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
         """Whether two tensors have one shape."""
     def is_set_to(self, tensor: _dualgrad_core_tensor.Tensor) -> _builtins.bool:
         """Whether two tensors are the same view of the same memory."""
     def is_signed(self) -> _builtins.bool:
         """Whether the dtype can hold negative numbers."""
+    @_builtins.property
+    def is_sparse(self) -> _builtins.bool:
+        """Whether the layout is `sparse_coo`."""
+    @_builtins.property
+    def is_sparse_csr(self) -> _builtins.bool:
+        """Whether the layout is `sparse_csr`."""
     def isclose(self, other: _dualgrad_core_tensor.Tensor, rtol: _builtins.float = ..., atol: _builtins.float = ..., equal_nan: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
         """Where `abs(input - other) <= atol + rtol * abs(other)`. An infinity is close to itself."""
     def isfinite(self) -> _dualgrad_core_tensor.Tensor:

@@ -2,6 +2,7 @@
 
 from dualgrad.ops import (
     checks,
+    compound,
     creation,
     fft,
     indexing,

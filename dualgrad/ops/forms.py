@@ -18,6 +18,31 @@ Function = Callable[..., Any]
 _CONTIGUOUS = memory_format.contiguous_format
 
 
+class NotDense(NotImplementedError):
+    """An operator asked for the array of a tensor that has none. See Note [Compound tensors]."""
+
+    def __init__(self, tensor: Any, name: str = "this operation") -> None:
+        super().__init__(
+            f"{name} has no form for a {tensor._kind} tensor; call {tensor._remedy} first"
+        )
+        self.tensor = tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NotImplementedError, self.args
+
+    def redirect(self, name: str, function: Function, args: Any, kwargs: Any) -> Any:
+        """Hand the call that failed to the tensor's kind."""
+        overrides = self.tensor._overrides
+        handler = overrides.get(name) or overrides.get(function)
+        if handler is None:
+            raise NotDense(self.tensor, name) from None
+        try:
+            return handler(function, *args, **kwargs)
+        except Exception as error:
+            error.__suppress_context__ |= error.__context__ is self
+            raise
+
+
 def _named(name: str, function: Function, wrapper: Function, note: str = "") -> Function:
     functools.update_wrapper(wrapper, function)
     wrapper.__name__ = wrapper.__qualname__ = name
@@ -43,6 +68,8 @@ def checked(name: str, function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
+        except NotDense as error:
+            return error.redirect(name, function, args, kwargs)
         except AttributeError:
             _blame_non_tensor(name, function, args, kwargs)
             raise
@@ -56,6 +83,8 @@ def with_out(name: str, function: Function) -> Function:
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         try:
             result = function(*args, **kwargs)
+        except NotDense as error:
+            result = error.redirect(name, function, args, kwargs)
         except AttributeError:
             _blame_non_tensor(name, function, args, kwargs)
             raise
@@ -86,27 +115,50 @@ def in_place(name: str, function: Function) -> Function:
     """Compute the pure result, then write it into the first argument."""
 
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if current_mode().grad and any(map(_has_history, (input, *args, *kwargs.values()))):
-            # The tape may save the arguments, so it gets copies of those about to change.
-            storage = storage_of(input)
+        try:
+            if current_mode().grad and any(map(_has_history, (input, *args, *kwargs.values()))):
+                # The tape may save the arguments, so it gets copies of those about to change.
+                storage = storage_of(input)
 
-            def spared(x: Any) -> Any:
-                return x.clone() if isinstance(x, Tensor) and x._storage is storage else x
+                def spared(x: Any) -> Any:
+                    return x.clone() if isinstance(x, Tensor) and x._storage is storage else x
 
-            kwargs = {key: spared(value) for key, value in kwargs.items()}
-            result = function(*map(spared, (input, *args)), **kwargs)
-        else:
-            result = function(input, *args, **kwargs)
-        if result._data.shape != input._data.shape:
-            raise RuntimeError(
-                f"{name}: the result has shape {result._data.shape}, which does not fit into "
-                f"{input._data.shape}; use the form that returns a new tensor"
-            )
+                kwargs = {key: spared(value) for key, value in kwargs.items()}
+                result = function(*map(spared, (input, *args)), **kwargs)
+            else:
+                result = function(input, *args, **kwargs)
+            if result._data.shape != input._data.shape:
+                _check_fits(name, result, input)
+        except NotDense as error:
+            return _in_place_compound(error, name, function, (input, *args), kwargs)
         if result._data.dtype is not input._data.dtype:
             _check_castable(name, result, input)
         return input.copy_(result)
 
     return _named(name, function, call, "The result is written into the first argument.")
+
+
+def _check_fits(name: str, result: Tensor, target: Tensor) -> None:
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"{name}: the result has shape {tuple(result.shape)}, which does not fit into "
+            f"{tuple(target.shape)}; use the form that returns a new tensor"
+        )
+
+
+def _in_place_compound(
+    error: NotDense, name: str, function: Function, args: Any, kwargs: Any
+) -> Tensor:
+    """The kind's own in-place form if it has one, or else its pure form and a copy."""
+    target: Tensor = args[0]
+    if current_mode().grad and name not in error.tensor._overrides:
+        args = [x.clone() if x is target else x for x in args]
+    result = error.redirect(name, function, args, kwargs)
+    if result is target:
+        return target
+    _check_fits(name, result, target)
+    _check_castable(name, result, target)
+    return target.copy_(result)
 
 
 def _has_history(value: Any) -> bool:
@@ -162,12 +214,16 @@ def symbol(function: Function, reflected: bool = False) -> Function:
     def direct(input: Tensor, other: Any) -> Any:
         try:
             return function(input, other)
+        except NotDense as error:
+            return error.redirect(function.__name__, function, (input, other), {})
         except OperandError:
             return NotImplemented
 
     def swapped(input: Tensor, other: Any) -> Any:
         try:
             return function(other, input)
+        except NotDense as error:
+            return error.redirect(function.__name__, function, (other, input), {})
         except OperandError:
             return NotImplemented
 
