@@ -233,7 +233,7 @@ class Application(Definition):
                 continue
             if not isinstance(x, Tensor):
                 raise TypeError(f"{self.name}.{method} returned a {type(x).__name__}, not a tensor")
-            if x.shape != shape:
+            if x._data.shape != shape:
                 sizes = zip(reversed(shape), reversed(x.shape), strict=False)
                 summable = method == "backward" and x.ndim >= len(shape)
                 if not (summable and all(n in (1, m) for n, m in sizes)):

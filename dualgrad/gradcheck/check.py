@@ -145,7 +145,7 @@ def _seeds(outputs: dict[str, Tensor], given: Any, gaps: bool) -> dict[str, Tens
         seeds = [stack([seed, seed], -1)[..., 0] if gaps else seed for seed in seeds]
     elif len(seeds := tree.leaves(given)) != len(outputs):
         raise ValueError(
-            f"gradgradcheck: got {len(seeds)} grad_outputs for {len(outputs)} floating-point outputs"
+            f"gradgradcheck: got {len(seeds)} grad_outputs for {len(outputs)} inexact outputs"
         )
     return {
         name: (zeros_like(y) if seed is None else seed).detach().requires_grad_()

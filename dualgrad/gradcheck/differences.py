@@ -52,9 +52,7 @@ class Differences:
     def __init__(self, problem: Problem, tolerance: Tolerance) -> None:
         self.problem, self.tolerance = problem, tolerance
         #: How large the input is along each direction. Sampled ones are scaled to it already.
-        self.reach = np.ones(problem.inputs.count)
-        if not problem.sampled:
-            self.reach = np.maximum(1, np.where(np.isfinite(problem.point), abs(problem.point), 1))
+        self.reach = np.ones(problem.inputs.count) if problem.sampled else problem.scale
         if tolerance.eps is not None:
             self.steps = np.full_like(self.reach, tolerance.eps)
         elif problem.rounding > 1e-15:
@@ -128,7 +126,7 @@ class Differences:
         slack = self.tolerance.atol or float(self._slack(noise, slice(row, row + 1)).item())
         # Between floats this far apart, an ordinary function can do anything.
         coarse = sizes.max() * problem.rounding > 2**-10
-        return _judge(found, claims, self.tolerance, slack, coarse)
+        return _judge(found, claims, self.tolerance, slack, coarse, min(1e-5, 1e-3 * tiniest))
 
 
 class _Estimates(NamedTuple):
@@ -162,8 +160,14 @@ def _estimate(steps: Array, right: Array, left: Array, noise: Array) -> _Estimat
 
 
 def _judge(
-    found: _Estimates, claims: Array, tolerance: Tolerance, slack: float, coarse: bool
+    found: _Estimates,
+    claims: Array,
+    tolerance: Tolerance,
+    slack: float,
+    coarse: bool,
+    sizeable: float,
 ) -> tuple[Array, Array]:
+    """A step below `sizeable` may be lost to rounding inside the function."""
     slope, error, rtol = found.slope, found.error, tolerance.rtol
     columns, miss = np.arange(len(claims)), abs(claims - slope)
 
@@ -180,7 +184,8 @@ def _judge(
     )
     # A staircase looks like a ramp from afar, but is flat under a step that rounding cannot hide.
     flat = (found.right == 0) & (found.left == 0)
-    visible = (found.step >= 1e-5) & (found.floor < 0.01 * abs(estimate))
+    visible = (found.step >= sizeable) | (found.step * abs(estimate) >= 1e-5)
+    visible &= found.floor < np.maximum(0.01 * abs(estimate), 1e-3)
     agrees |= (claims == 0) & (flat.all(0) | (flat & visible).any(0))
 
     kinked, fits, central = _kinks(found, claims, tolerance)

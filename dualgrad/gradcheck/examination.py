@@ -1,4 +1,4 @@
-"""One check from start to end: each mode's Jacobian, held against differences and against itself."""
+"""One check from start to end: each mode's Jacobian, against differences and against itself."""
 
 from __future__ import annotations
 
@@ -95,6 +95,11 @@ class _Examination:
                 raise
             self.notes.append(f"forward mode was skipped, because it raised: {error}")
         differences = Differences(problem, options.tolerance)
+        if not (differences.slopes.any() or problem.uses_inputs()):
+            raise ValueError(
+                "gradcheck: the function never uses its inputs, so nothing is compared; move "
+                "whatever is computed from them into the function"
+            )
         for mode, (claims, flaw) in found.items():
             try:
                 self.compare(mode, claims, differences)
@@ -149,7 +154,7 @@ class _Examination:
         except Exception as error:
             if forward or materialize or len(problem.results) == 1:
                 raise
-            text = "raises if an output has no gradient; handle None, or pass check_undefined_grad=False"
+            text = "raises on a gradient of None; handle it, or pass check_undefined_grad=False"
             raise flaw("undefined", text) from error
         if not consistent(claims):
             given = "tangent" if forward else "gradient"
@@ -191,9 +196,10 @@ class _Examination:
     def summary(self, modes: list[str]) -> str:
         problem, subject = self.problem, self.problem.subject
         extent = "along random directions" if problem.sampled else "on every entry"
+        names = ", ".join(subject.names)
         lines = [
             f"gradcheck passed: {' and '.join(modes)} mode, {extent} of the "
-            f"{problem.outputs.size} by {problem.inputs.size} Jacobian for {', '.join(subject.names)}"
+            f"{problem.outputs.size} by {problem.inputs.size} Jacobian for {names}"
         ]
         facts = {
             "the inputs were promoted to double precision": subject.promoted,

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from dualgrad.autograd.batching import map_rows
 from dualgrad.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from dualgrad.autograd.reverse import grad
+from dualgrad.core.modes import Interpreter
 from dualgrad.core.node import Node
-from dualgrad.core.tensor import Tensor, wrap
+from dualgrad.core.primitive import Params, Primitive
+from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 from dualgrad.gradcheck.space import Space
 from dualgrad.gradcheck.subject import Subject
@@ -37,9 +40,11 @@ class Problem:
         #: The places in the outputs that have no slope, because they are infinite or NaN.
         self.undefined = np.flatnonzero(~np.isfinite(self.value))
         self.value[self.undefined] = 0
+        #: The size of each place in the inputs, and at least 1.
+        self.scale = np.maximum(1, np.nan_to_num(abs(self.point), posinf=1))
         if self.inputs.weights is not None and self.outputs.weights is not None:
             # Steps of one sign can all stay inside a domain whose edge the point lies on.
-            self.inputs.weights *= np.maximum(1, abs(self.point))
+            self.inputs.weights *= self.scale
             self.outputs.weights *= np.random.default_rng(0).choice([-1, 1], self.outputs.size)
             self.outputs.weights[self.undefined] = 0
         blocks = [*self.inputs.blocks, *self.outputs.blocks]
@@ -84,6 +89,13 @@ class Problem:
         values = self._defined(self.outputs.flat(results, (len(points),)))
         limit = 1e4 * self.rounding * (1 + abs(self.value))
         return values[1:] if (abs(values[0] - self.value) <= limit).all() else None
+
+    def uses_inputs(self) -> bool:
+        """Whether the function looks at an input at all."""
+        with _Usage(self.leaves) as usage:
+            for result in self._call(self.leaves):
+                usage.on_read(result)
+        return usage.seen
 
     def push(self, tangents: Mapping[int, Tensor]) -> list[Tensor | None]:
         """The outputs' tangents, given those of some inputs."""
@@ -151,6 +163,22 @@ class Problem:
     @property
     def sampled(self) -> bool:
         return self.inputs.weights is not None
+
+
+class _Usage(Interpreter):
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.storages, self.seen = set(map(storage_of, tensors)), False
+
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: Params, grad: bool
+    ) -> Any:
+        for operand in operands:
+            self.on_read(operand)
+        return primitive.bind(operands, params)
+
+    def on_read(self, tensor: Tensor) -> None:
+        self.seen |= tensor._storage in self.storages
 
 
 def _elements_on_tape(results: Sequence[Tensor]) -> int:

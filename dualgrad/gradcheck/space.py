@@ -40,7 +40,7 @@ class Block:
 
 
 class Space:
-    """Its directions are the elements or, once it is `sampled`, one random vector for each block."""
+    """Its directions are the elements or, if it is `sampled`, one random vector for each block."""
 
     def __init__(self, names: Sequence[str], tensors: Sequence[Tensor], sampled: bool) -> None:
         self.blocks: list[Block] = []

@@ -32,8 +32,8 @@ def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         for key, tensor in (*value.named_parameters(), *value.named_buffers()):
             yield f"{name}.{key}", tensor
     elif isinstance(value, tuple | list | Mapping):
-        for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from named_leaves(f"{name}[{key!r}]", child)
+        for place, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from named_leaves(f"{name}[{place!r}]", child)
     else:
         yield name, value
 

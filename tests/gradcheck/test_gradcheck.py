@@ -172,6 +172,12 @@ def test_a_slope_of_zero_raises_no_alarm(function):
     assert gradcheck(function, leaf([0.3, 1.7, 1e-7]))
 
 
+@pytest.mark.parametrize("function", [dg.floor_divide, lambda a, b: a.sign() * b])
+def test_a_tiny_flat_stretch_raises_no_alarm(function):
+    assert gradcheck(function, (leaf([4e-10, 7e-9]), leaf([3e-9, -2e-9])))
+    assert failure(scaled(lambda x: x.exp() - 1, 0), leaf([1e-9])).cause == "detached"
+
+
 def test_single_precision_is_promoted_or_named():
     x, weight = matrix(dtype=dg.float32), dg.randn(3, 3)
     assert "promoted" in str(gradcheck(dg.matmul, (x, weight), atol=1e-9, rtol=1e-8))
@@ -198,6 +204,7 @@ def test_entries_that_rounding_hides_are_counted():
         (lambda x: x.item(), leaf([1]), {}),
         (lambda x: x[:0], leaf([1]), {}),
         (dg.log, leaf([-1]), {}),
+        ((lambda view: lambda _: view.sin())((EARLY := leaf([1, 2]))[0]), EARLY, {}),
         (dg.sin, leaf([1]), {"check_backward_ad": False, "check_forward_ad": False}),
     ],
 )
@@ -386,6 +393,11 @@ def test_jacobians_are_batched():
     calls = []
     assert gradcheck(lambda x: calls.append(1) or x.tanh() @ x, matrix(10, 10))
     assert len(calls) <= 4
+
+
+def test_fast_mode_takes_an_infinite_input():
+    report = gradcheck(lambda x: x.softmax(0), leaf([1, -math.inf, 2]), fast_mode=True)
+    assert "random directions" in str(report)
 
 
 def test_a_million_elements():
