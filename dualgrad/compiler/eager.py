@@ -10,12 +10,15 @@ import numpy as np
 from dualgrad.autograd.rule import Rule
 from dualgrad.autograd.tape import Tape, pull_back
 from dualgrad.compiler.blocks import run_blocks
+from dualgrad.compiler.native.any_product import product
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import EAGER, current_mode, using
 from dualgrad.core.primitive import Family, Params, Primitive
 from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
+
+__all__ = ["call_composite", "product", "run_primitive"]
 
 _DTYPES = (np.float32, np.float64)
 

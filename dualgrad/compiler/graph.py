@@ -32,6 +32,7 @@ from dualgrad.core.types import Array, Shape
 Matrix = tuple[tuple[int, ...], ...]
 #: The kinds of node that never have a buffer of their own.
 WINDOWS = ("view", "reshape")
+LARGE_REDUCTION = 1 << 15
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -164,7 +165,15 @@ class Graph:
         dims = tuple([dim for dim in dims if node.shape[dim] != 1])
         if not dims:
             return node
-        return self.node("reduce", [node], (name, dims), shapes.kept(node.shape, dims), node.dtype)
+        first = next(dim for dim, size in enumerate(node.shape) if size != 1)
+        size, shape = node.shape[first], shapes.kept(node.shape, dims)
+        parts = next((n for n in (8, 6, 4, 10, 2, 9, 3, 5, 7) if size % n == 0 and size > 4 * n), 0)
+        if parts and first in dims and node.size >= LARGE_REDUCTION:
+            # Reducing parts first gives threads something to share, in an order that is fixed.
+            split = (*node.shape[:first], parts, size // parts, *node.shape[first + 1 :])
+            partial = self.reduce(name, self.reshape(node, split), [dim + 1 for dim in dims])
+            return self.reshape(self.reduce(name, partial, [first]), shape)
+        return self.node("reduce", [node], (name, dims), shape, node.dtype)
 
     def cat(self, parts: Sequence[Node], dim: int) -> Node:
         parts = [part for part in parts if part.size]

@@ -1,5 +1,7 @@
 """Large operators run as native code in eager mode, and agree with their plain definitions."""
 
+import itertools
+
 import dualgrad.nn.functional as F
 import pytest
 
@@ -47,6 +49,26 @@ def test_agrees_with_the_plain_definition(name, monkeypatch):
     for module in (rows, primitive):
         monkeypatch.setattr(module, "LARGE", 1 << 60)
     assert_close(got, derivatives(function, args), 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64])
+def test_products_of_any_size_and_layout(dtype):
+    def layouts(*shape):
+        wide = dg.randn(*shape[:-1], 2 * shape[-1], dtype=dtype)
+        return wide[..., ::-2], wide[..., 1::2].contiguous(), wide[..., ::2].mT.contiguous().mT
+
+    pairs = [
+        ((149, 67), (67, 70)),
+        ((7, 1203), (1203, 65)),
+        ((40, 1000), (1000, 7)),
+        ((2, 3, 33, 41), (3, 41, 99)),
+        ((3, 2, 40, 41), (3, 1, 41, 64)),
+        ((200, 3000), (3000, 3)),
+    ]
+    for left, right in pairs:
+        for a, b in itertools.product(layouts(*left), layouts(*right)):
+            want = a.double().numpy() @ b.double().numpy()
+            assert_close(a @ b, want, 2e-4 if dtype is dg.float32 else 1e-10)
 
 
 def test_new_sizes_and_numbers_compile_nothing():

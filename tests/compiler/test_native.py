@@ -79,7 +79,7 @@ def test_products_of_any_size_and_layout(dtype, target):
     assert_close(got, [a @ b for a, b in pairs], 1e-4 if dtype is dg.float32 else 1e-10)
 
 
-@pytest.mark.parametrize("shape", [(5,), (67,), (3, 130), (70, 9), (4, 5, 33)])
+@pytest.mark.parametrize("shape", [(5,), (67,), (3, 130), (70, 9), (4, 5, 33), (1000, 35)])
 def test_reductions(shape, target):
     def function(x, whole):
         dims = [None, *range(x.ndim)]
@@ -128,6 +128,16 @@ def test_max_pooling_with_ties_and_nan(options):
         np.random.default_rng(0).choice([-np.inf, -np.inf, 0, 1, 1, np.nan], (2, 3, 7, 19))
     )
     assert_close(native(function, x), function(x))
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64, dg.bool])
+def test_transposing_copies(dtype, target):
+    def function(tensors):
+        return [x.permute(2, 1, 0).contiguous() for x in tensors]
+
+    shapes = [(17, 1, 16), (35, 3, 21), (3, 5, 40), (201, 2, 333)]
+    tensors = [dg.randn(shape).relu().to(dtype) for shape in shapes]
+    assert_close(native(function, tensors), function(tensors))
 
 
 def test_long_single_precision_sums_are_accurate():

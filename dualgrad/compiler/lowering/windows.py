@@ -157,7 +157,8 @@ def _convolve_weight(graph: Graph, shape: Shape, input: Node, output: Node, *par
     sample, samples = groups * channels * plane, batch // parts
     rows = [(parts, samples * sample), (groups, channels * plane), (channels, plane), *taps]
     windows = _strided(graph, padded, [*rows, (samples, sample), *places])
-    split = graph.reshape(output, (parts, samples, groups, outputs, *counts))
+    sizes = (parts, samples, groups, outputs, *counts)
+    split = _strided(graph, output, list(zip(sizes, contiguous_strides(sizes), strict=True)))
     channels_last = graph.permute(split, [0, 2, 1, *range(4, 4 + rank), 3])
     if outputs > 2:
         channels_last = graph.copy(channels_last, unique=False)

@@ -115,6 +115,8 @@ class Value:
 
     def shuffle(self, order: Sequence[int], other: Value | None = None) -> Value:
         """The given lanes of this vector followed by another."""
+        if list(order) == list(range(self.lanes)):
+            return self
         if len(order) == 1:
             return self.lane(order[0])
         mask = f"<{len(order)} x i32> <{', '.join(f'i32 {i}' for i in order)}>"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from dualgrad.compiler.native.elementwise import FUNCTIONS, cast, cost_of, fail_if
 from dualgrad.compiler.native.ir import BYTES, Value, scalar_of
 from dualgrad.compiler.native.kernel import PARALLEL_CYCLES, Kernel, Target
+from dualgrad.compiler.native.transposes import emit_transpose
 from dualgrad.compiler.plan.steps import Loop, Nest, Scalar, Store
 
 #: More single-precision terms than this in one running sum are added in double precision.
@@ -107,7 +108,24 @@ class _Emitter:
     def emit(self, code: Kernel) -> None:
         self.code = code
         code.pointers([x.buffer for x in self.accesses if x.buffer is not None])
-        self._level(0, {}, {}, 1, ())
+        if axes := self._transposing_axes():
+            source, target = self.accesses
+            emit_transpose(code, source, target, axes, self.native, self.is_parallel)
+        else:
+            self._level(0, {}, {}, 1, ())
+
+    def _transposing_axes(self) -> list[tuple[int, int]] | None:
+        """The axes for `emit_transpose`, if the nest does nothing else."""
+        (store, *others), long = self.nest.stores, [x for x in self.axes if x.extent >= self.native]
+        if others or store.combine or len(self.scalars) != 1 or store.value.op != "load":
+            return None
+        units = [
+            [x for x in long if y.strides[x.variable] == 1] for y in (store.value, store.place)
+        ]
+        if not all(units) or units[0][0] is units[1][0]:
+            return None
+        inner = (units[0][0], units[1][0])
+        return [(x.variable, x.extent) for x in (*(x for x in self.axes if x not in inner), *inner)]
 
     def _level(
         self,

@@ -101,24 +101,22 @@ class History:
 
     def __call__(self, inputs: Sequence[Node], tensors: Sequence[Tensor]) -> list[Node]:
         nodes = list(inputs)
-
-        def filled(value: Any) -> Any:
-            if type(value) is _Saved:
-                return (
-                    *save(tensors[value.tensor])[:3],
-                    None if value.node is None else nodes[value.node],
-                    None,
-                )
-            return tuple(map(filled, value)) if type(value) is tuple else value
-
         for rule, numbers, saved, shape, dtype, results in self.templates:
             edges = tuple([None if number is None else nodes[number] for number in numbers])
-            node = Operation(rule, edges, filled(saved)) if rule else _plain_node(edges, saved)
+            saved = _filled(saved, tensors, nodes)
+            node = Operation(rule, edges, saved) if rule else _plain_node(edges, saved)
             node.shape, node.dtype = shape, dtype
             if results and isinstance(node, Operation):
                 node.outputs = [_DEAD] * results
             nodes.append(node)
         return [nodes[root] for root in self.roots]
+
+
+def _filled(value: Any, tensors: Sequence[Tensor], nodes: list[Node]) -> Any:
+    if type(value) is _Saved:
+        node = None if value.node is None else nodes[value.node]
+        return (*save(tensors[value.tensor])[:3], node, None)
+    return tuple([_filled(x, tensors, nodes) for x in value]) if type(value) is tuple else value
 
 
 def _plain_node(edges: Any, position: int | None) -> Node:

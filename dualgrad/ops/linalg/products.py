@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualgrad.core import dtypes, shapes
+from dualgrad.core.rows import native
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Scalar
 from dualgrad.ops import promotion
@@ -18,12 +19,20 @@ from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.joining import cat, stack
 from dualgrad.ops.shape.splitting import ALL, subscript
 
+#: Below this many multiplications BLAS uses no threads, and above it its blocking wins.
+_NATIVE_WORK = range(2**18 + 1, 2**28)
+
 
 def _product(input: Array, other: Array) -> Array:
     if input.dtype == np.float16:  # BLAS has no half precision, and NumPy's own loop is slow.
         return (input.astype(np.float32) @ other.astype(np.float32)).astype(np.float16)
     if input.shape[-1] == 1:  # NumPy does not send an outer product to BLAS.
         return input * other
+    work = max(input.size * other.shape[-1], other.size * input.shape[-2])
+    if work in _NATIVE_WORK and input.dtype is other.dtype and input.dtype.char in "fd":
+        result = native().product(input, other)
+        if result is not None:
+            return result
     return input @ other
 
 
