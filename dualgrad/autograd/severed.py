@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from dualgrad.autograd.table import table
 from dualgrad.core.modes import Interpreter, current_mode
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive, results_of
 from dualgrad.core.storage import Storage
@@ -78,6 +77,8 @@ class Severed(Interpreter):
 
 def _is_step(primitive: Primitive) -> bool:
     """Whether its derivative is zero, so that there is none to lose."""
+    from dualgrad.autograd.table import table  # It loads YAML, which `import dualgrad` must not.
+
     entry = table().get(primitive.name)
     return entry is not None and all(formula.text == "0" for formula in entry.formulas)
 
