@@ -10,6 +10,6 @@ newaxis = None
 bool = _dtypes.bool_
 short, int, long = _dtypes.int16, _dtypes.int32, _dtypes.int64
 half, float, double = _dtypes.float16, _dtypes.float32, _dtypes.float64
-cfloat, cdouble = _dtypes.complex64, _dtypes.complex128
+chalf, cfloat, cdouble = _dtypes.complex32, _dtypes.complex64, _dtypes.complex128
 strided = _devices.layout.strided
 contiguous_format, preserve_format, channels_last, channels_last_3d = _devices.memory_format

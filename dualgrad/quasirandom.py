@@ -60,7 +60,7 @@ class SobolEngine:
         check_fits("draw", (n, self.dimension), dtypes.float64)
         # SciPy warns unless the very first draw is a power of 2.
         points = np.concatenate([self._sequence.random(k) for k in (min(n, 1), max(n - 1, 0))])
-        below_one = 1 - np.finfo(dtype.numpy).epsneg
+        below_one = 1 - dtypes.limits(dtype.numpy).epsneg
         return constant(np.minimum(points.astype(dtype.numpy), below_one))
 
     def draw(self, n: int = 1, out: Tensor | None = None, dtype: DType | None = None) -> Tensor:

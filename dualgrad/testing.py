@@ -17,6 +17,7 @@ __all__ = ["assert_close"]
 
 #: The default (rtol, atol) by the dtype of the real part. Integers must be equal.
 _TOLERANCES = {"float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+_TOLERANCES |= {"bfloat16": (1.6e-2, 1e-5)}
 
 
 def assert_close(
@@ -108,7 +109,7 @@ def _as_array(value: Any) -> Array:
 
 def _default_tolerances(*arrays: Array) -> tuple[float, float]:
     """The loosest among those of the arrays' dtypes."""
-    found = [_TOLERANCES.get(array.real.dtype.name, (0, 0)) for array in arrays]
+    found = [_TOLERANCES.get(dtypes.real_part(array).dtype.name, (0, 0)) for array in arrays]
     return max(rtol for rtol, _ in found), max(atol for _, atol in found)
 
 

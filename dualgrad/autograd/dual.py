@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from dualgrad.core import dtypes
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import Interpreter, current_mode, using
 from dualgrad.core.primitive import Params, Primitive
@@ -37,7 +38,7 @@ class Dual(Interpreter):
             for position, (each, tangent) in enumerate(zip(result, pushed, strict=True)):
                 if primitive.rule.varies(position, each):
                     self._give(each, tangent)
-        elif result._data.dtype.kind in "fc":
+        elif result._data.dtype.kind in dtypes.INEXACT:
             self._give(result, primitive.rule.jvp(tangents, operands, params, result))
         return result
 

@@ -143,9 +143,8 @@ class ArrayBackward(Backward):
                 if g.shape != edge.shape:
                     g = grads[position] = _summed(g, edge.shape)
                 if g.dtype is not edge.dtype:
-                    g = grads[position] = (g if edge.dtype.kind == "c" else g.real).astype(
-                        edge.dtype
-                    )
+                    g = g if edge.dtype.kind == "c" else dtypes.real_part(g)
+                    g = grads[position] = g.astype(edge.dtype)
                 # A leaf can take over an array that the formula has just made.
                 fresh = (
                     not edge.edges and type(g) is np.ndarray and g is not grad and g.base is None
@@ -171,7 +170,7 @@ _broadcast_dims = functools.lru_cache(256)(shapes.broadcast_dims)
 
 
 def _summed(grad: Array, shape: Shape) -> Array:
-    total = np.add.reduce(grad, _broadcast_dims(shape, grad.shape))
+    total = np.add.reduce(grad, _broadcast_dims(shape, grad.shape), dtypes.WIDER.get(grad.dtype))
     return total if total.shape == shape else total.reshape(shape)
 
 

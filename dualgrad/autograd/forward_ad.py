@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from dualgrad.autograd.dual import Dual
+from dualgrad.core import dtypes
 from dualgrad.core.modes import current_mode
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.registry import operator
@@ -73,7 +74,11 @@ def check_tangent(name: str, primal: Tensor, tangent: Tensor) -> Tensor:
     """The tangent in its primal's dtype."""
     if isinstance(primal, Tensor) and isinstance(tangent, Tensor):
         ours, theirs = primal._data, tangent._data
-        if ours.dtype is theirs.dtype and ours.dtype.kind in "fc" and ours.shape == theirs.shape:
+        if (
+            ours.dtype is theirs.dtype
+            and ours.dtype.kind in dtypes.INEXACT
+            and ours.shape == theirs.shape
+        ):
             return tangent
     for role, value in (("primal", primal), ("tangent", tangent)):
         if not isinstance(value, Tensor):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dualgrad.autograd.saved import Saved, load_tensor, save
+from dualgrad.core import dtypes
 from dualgrad.core.dispatch import dispatch
 from dualgrad.core.modes import Ground, current_mode
 from dualgrad.core.node import Node, next_order
@@ -40,7 +41,7 @@ class Rule:
 
     def varies(self, position: int, result: Tensor) -> bool:
         """Whether a result has a derivative."""
-        return result._data.dtype.kind in "fc"
+        return result._data.dtype.kind in dtypes.INEXACT
 
     def nodes(
         self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any
@@ -59,7 +60,7 @@ class Rule:
         if type(result) is tuple:
             for each, node in zip(result, self.nodes(edges, operands, params, result), strict=True):
                 each._node = node
-        elif (data := result._data).dtype.kind in "fc":  # The same for one result, but faster.
+        elif (data := result._data).dtype.kind in dtypes.INEXACT:  # The same, but faster.
             node = _new(Operation)
             node.rule, node.edges, node.order = self, edges, next_order()
             node.saved = self.capture(edges, operands, params, result, save)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
+from dualgrad.core import dtypes
 from dualgrad.core.modes import Interpreter, current_mode
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive, results_of
 from dualgrad.core.storage import Storage
@@ -54,7 +55,7 @@ class Severed(Interpreter):
         return marks | self.escaped if storage.exposed and tensor.dtype.is_inexact else marks
 
     def _mark(self, tensor: Tensor, marks: frozenset[int]) -> None:
-        if tensor._data.dtype.kind in "fc":
+        if tensor._data.dtype.kind in dtypes.INEXACT:
             self._marks[storage_of(tensor)] = marks | self._marks_of(tensor)
 
     def apply(

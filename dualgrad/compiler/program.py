@@ -14,6 +14,7 @@ from dualgrad.compiler.native.loops import emit_loop
 from dualgrad.compiler.native.products import emit_product
 from dualgrad.compiler.plan.memory import aligned_bytes, plan
 from dualgrad.compiler.plan.steps import External, Loop, Product, Step
+from dualgrad.core import dtypes
 from dualgrad.core.types import Array, Shape
 
 Stage = Callable[..., int]
@@ -95,8 +96,8 @@ def _window(
         memory = arguments[position]
         if not is_strided or memory.flags.c_contiguous:
             return np.ndarray(shape, dtype, memory, start + offset, strides)
-        corner = np.lib.stride_tricks.as_strided(memory, [2], [offset])[1:]
-        return np.lib.stride_tricks.as_strided(corner, shape, strides)
+        corner = dtypes.as_strided(memory, [2], [offset])[1:]
+        return dtypes.as_strided(corner, shape, strides)
 
     return find
 

@@ -1,9 +1,16 @@
-"""Element types and the rules that combine them."""
+"""Element types and the rules that combine them.
+
+Note [Half precision]
+`float16`, `bfloat16` and `complex32` are for storage. Arithmetic on them runs in single precision
+and is rounded once: the families in `ops.families` convert for their kernels, and a composite with
+several steps converts to `dtype.wide` itself. NumPy lacks the last two, which come from ml_dtypes.
+It gives `bfloat16` the kind "V", so test an array's kind against `FLOATING` or `INEXACT`.
+"""
 
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -18,31 +25,49 @@ class Category(IntEnum):
     COMPLEX = 3
 
 
+#: The NumPy kinds of real floating-point arrays, and of all that can have a derivative.
+FLOATING, INEXACT = "fV", "fcV"
 _CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+BY_NAME: dict[str, dtype] = {}
+#: These two gain a type from ml_dtypes at its first use, before any tensor can have it.
 FROM_NUMPY: dict[np.dtype[Any], dtype] = {}
+#: From each half-precision type to the one that it is computed in.
+WIDER: dict[np.dtype[Any], np.dtype[Any]] = {}
 
 
 class dtype:
     """The type of a tensor's elements. There is one object for each type."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.numpy: np.dtype[Any] = np.dtype(name)
-        self.itemsize = self.numpy.itemsize
-        self.category = Category(_CATEGORIES[self.numpy.kind])
+    def __init__(self, name: str, wide: dtype | None = None) -> None:
+        own = np.dtype(name)
+        self._describe(name, own.kind, own.itemsize, wide)
+        self.numpy = self._register(own)
+
+    def _describe(self, name: str, kind: str, itemsize: int, wide: dtype | None) -> None:
+        self.name, self.kind, self.itemsize = name, kind, itemsize
+        self.category = Category(_CATEGORIES[kind])
         self.is_floating_point = self.category is Category.FLOAT
         self.is_complex = self.category is Category.COMPLEX
         self.is_inexact = self.category >= Category.FLOAT
-        self.is_signed = self.numpy.kind not in "bu"
-        FROM_NUMPY[self.numpy] = self
+        self.is_signed = kind not in "bu"
+        #: The type that it is computed in. See Note [Half precision].
+        self.wide: dtype = wide or self
+        self.is_half = wide is not None
+        BY_NAME[name] = self
+
+    def _register(self, own: np.dtype[Any]) -> np.dtype[Any]:
+        FROM_NUMPY[own] = self
+        if self.is_half:
+            WIDER[own] = self.wide.numpy
+        return own
 
     def to_real(self) -> dtype:
         """The type of the real part."""
-        return FROM_NUMPY[np.finfo(self.numpy).dtype] if self.is_complex else self
+        return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
 
     def to_complex(self) -> dtype:
         """The narrowest complex type that holds this one."""
-        return promote_types(self, complex64)
+        return promote_types(self, complex32 if self.is_inexact else complex64)
 
     def __repr__(self) -> str:
         return f"dualgrad.{self.name}"
@@ -51,10 +76,26 @@ class dtype:
         return from_numpy_dtype, (self.name,)
 
 
+class _Extension(dtype):
+    """A half-precision type from ml_dtypes, which takes longer to import than all of dualgrad."""
+
+    def __init__(self, name: str, wide: dtype) -> None:
+        self._describe(name, wide.kind, wide.itemsize // 2, wide)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        return self._register(np.dtype(getattr(ml_dtypes, self.name)))
+
+
 bool_ = dtype("bool")
 uint8, int8, int16, int32, int64 = map(dtype, ("uint8", "int8", "int16", "int32", "int64"))
-float16, float32, float64 = map(dtype, ("float16", "float32", "float64"))
+float32, float64 = map(dtype, ("float32", "float64"))
 complex64, complex128 = map(dtype, ("complex64", "complex128"))
+float16 = dtype("float16", float32)
+bfloat16: dtype = _Extension("bfloat16", float32)
+complex32: dtype = _Extension("complex32", complex64)
 
 _default = float32
 
@@ -74,13 +115,44 @@ def set_default_dtype(d: dtype) -> None:
 
 def from_numpy_dtype(numpy_dtype: Any) -> dtype:
     """The counterpart of a NumPy type."""
-    found = FROM_NUMPY.get(np.dtype(numpy_dtype))
-    if found is None:
-        known = ", ".join(d.name for d in FROM_NUMPY.values())
+    if isinstance(numpy_dtype, str) and numpy_dtype in BY_NAME:
+        return BY_NAME[numpy_dtype]
+    given = np.dtype(numpy_dtype)
+    found = FROM_NUMPY.get(given) or BY_NAME.get(given.name)
+    if found is None or found.numpy != given:
+        known = ", ".join(BY_NAME)
         raise TypeError(
             f"a tensor cannot hold NumPy's {numpy_dtype}; convert with astype() to one of {known}"
         )
     return found
+
+
+def working(numpy_dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The NumPy type in which to compute on arrays of this one."""
+    return WIDER.get(numpy_dtype, numpy_dtype)
+
+
+def real_part(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """`array.real`, which NumPy gets wrong for `complex32`."""
+    is_complex32 = array.itemsize == 4 and array.dtype.kind == "c"
+    return array[..., None].view(np.float16)[..., 0] if is_complex32 else array.real
+
+
+def as_strided(array: np.ndarray[Any, Any], shape: Any, strides: Any) -> np.ndarray[Any, Any]:
+    """NumPy's `as_strided`, which by itself fails on `complex32`."""
+    if array.dtype in WIDER:
+        return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
+    return np.lib.stride_tricks.as_strided(array, shape, strides)
+
+
+@cache
+def limits(numpy_dtype: np.dtype[Any]) -> Any:
+    """`numpy.finfo`, for the types of ml_dtypes too."""
+    if issubclass(numpy_dtype.type, np.inexact):
+        return np.finfo(numpy_dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(numpy_dtype)
 
 
 def as_dtype(value: dtype | type) -> dtype:
@@ -107,7 +179,9 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     low, high = sorted((type1, type2), key=lambda d: d.category)
     if high.is_inexact and not low.is_inexact:
         return high
-    return FROM_NUMPY[np.promote_types(low.numpy, high.numpy)]
+    if low in (high, high.to_real()):
+        return high
+    return FROM_NUMPY[np.promote_types(low.wide.numpy, high.wide.numpy)]
 
 
 def promote_weakly(strong: dtype | None, weak: dtype | None) -> dtype | None:
@@ -131,7 +205,7 @@ class finfo:
         type = _default if type is None else as_dtype(type)
         if not type.is_inexact:
             raise TypeError(f"finfo: {type} is not a floating-point type; use iinfo")
-        info = np.finfo(type.numpy)
+        info = limits(type.numpy)
         self.bits, self.dtype = info.bits, info.dtype.name
         self.eps, self.resolution = float(info.eps), 10.0**-info.precision
         self.min, self.max = float(info.min), float(info.max)

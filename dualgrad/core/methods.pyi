@@ -211,6 +211,8 @@ class TensorMethods:
         """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
     def bernoulli_(self, p: _dualgrad_core_tensor.Tensor | _builtins.float = ..., *, generator: _dualgrad_core_generator.Generator | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Fill with ones with probability `p`, and zeros otherwise."""
+    def bfloat16(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """Convert to `bfloat16`."""
     def bincount(self, weights: _dualgrad_core_tensor.Tensor | None = ..., minlength: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
     def bitwise_and(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
@@ -258,7 +260,7 @@ class TensorMethods:
     def cfloat(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `complex64`."""
     def chalf(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
-        """Raises: NumPy has no complex numbers in half precision."""
+        """Convert to `complex32`."""
     def char(self, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """Convert to `int8`."""
     def cholesky(self, upper: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:

@@ -38,6 +38,8 @@ def format_tensor(array: Array, notes: list[str]) -> str:
         notes = [f"dtype={dtype}", *notes]
     if not array.size and array.shape != (0,):
         notes = [f"size={array.shape}", *notes]
+    if dtype.is_half and dtype is not dtypes.float16:  # NumPy cannot format those.
+        array = array.astype(dtype.wide.numpy)
     whole_numbers = dtype.is_floating_point and np.array_equal(array, np.trunc(array), True)
     with np.printoptions(floatmode="maxprec" if whole_numbers else "fixed", **_options):
         values = np.array2string(array, separator=", ", prefix="tensor(")

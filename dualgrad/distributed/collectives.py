@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.grad_mode import no_grad
 from dualgrad.core.modes import current_mode
 from dualgrad.core.tensor import Tensor, read, wrap
@@ -50,7 +51,7 @@ def _all_reduce(input: Array, op: ReduceOp) -> Array:
     group = current()
     group.agree(f"take the {op.value} of {_described(input)}")
     # MPI has no arithmetic on booleans or half precision.
-    wide = {"?": np.dtype(np.int32), "e": np.dtype(np.float32)}.get(input.dtype.char, input.dtype)
+    wide = np.dtype(np.int32) if input.dtype.kind == "b" else dtypes.working(input.dtype)
     result = np.array(input, wide, order="C")
     ordering = op in (ReduceOp.MIN, ReduceOp.MAX) and result.dtype.kind == "f"
     # MPI leaves open whether a minimum or a maximum keeps NaN.

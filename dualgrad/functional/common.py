@@ -18,19 +18,19 @@ REDUCTIONS = ("none", "mean", "sum")
 
 def floating(name: str, input: Tensor) -> Tensor:
     """The input, which must hold real floating-point numbers."""
-    if input._data.dtype.kind != "f":
+    if input._data.dtype.kind not in dtypes.FLOATING:
         raise NotImplementedError(f"{name} is not defined for {input.dtype}; use .float()")
     return input
 
 
 def widened(input: Tensor) -> Tensor:
     """Half precision as single, in which sums and squares do not overflow so soon."""
-    return input.float() if input.dtype is dtypes.float16 else input
+    return input.to(input.dtype.wide) if input.dtype.is_half else input
 
 
 def narrowed(result: Tensor, like: Tensor) -> Tensor:
     """Undo `widened`."""
-    return result.half() if like.dtype is dtypes.float16 else result
+    return result.to(like.dtype) if like.dtype.is_half else result
 
 
 def total(input: Tensor, *dims: int) -> Tensor:

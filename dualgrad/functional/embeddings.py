@@ -205,7 +205,7 @@ def pooled_bags(
     bags = owners if padding is None else where(rows == padding, count, owners)
     sizes = _tally(bags, ones(bags.shape, dtype=dtypes.int64), count + 1)[:count]
     table, places, winners = weight, rows, None
-    if scale_grad_by_freq or weight.dtype is dtypes.float16:
+    if scale_grad_by_freq or weight.dtype.is_half:
         table = widened(embedding(rows, weight, scale_grad_by_freq=scale_grad_by_freq))
         places = iota(len(rows))
     if mode == "max" and rows.numel():

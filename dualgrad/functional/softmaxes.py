@@ -33,8 +33,8 @@ def _prepared(name: str, input: Tensor, dim: int | None, dtype: DType | None) ->
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
     input, dim = _prepared("softmax", input, dim, dtype)
-    if input.dtype is dtypes.float16:
-        return softmax(input.float(), dim).half()
+    if input.dtype.is_half:
+        return softmax(input.float(), dim).to(input.dtype)
     powers = shifted(input, dim).exp()
     return powers / total(powers, dim)
 
@@ -49,8 +49,8 @@ def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     input, dim = _prepared("log_softmax", input, dim, dtype)
-    if input.dtype is dtypes.float16:
-        return log_softmax(input.float(), dim).half()
+    if input.dtype.is_half:
+        return log_softmax(input.float(), dim).to(input.dtype)
     logits = shifted(input, dim)
     return logits - total(logits.exp(), dim).log()
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.types import Array
 from dualgrad.gradcheck.differences import Verdict
 from dualgrad.gradcheck.problem import Problem
@@ -60,7 +61,7 @@ def diagnose(
     error.explain(f"  finite differences {slopes[row, column]:.10g}")
     error.explain(f"{differ.sum()} of {differ.size} entries differ")
     if cause in CAUSES:
-        dtype = min(source.dtype, target.dtype, key=lambda dtype: np.finfo(dtype).precision)
+        dtype = min(source.dtype, target.dtype, key=lambda dtype: dtypes.limits(dtype).precision)
         error.explain(f"likely cause: {CAUSES[cause].format(factor=factor, dtype=dtype)}")
     return error
 

@@ -11,6 +11,7 @@ import numpy as np
 from dualgrad.autograd.batching import map_rows
 from dualgrad.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from dualgrad.autograd.reverse import grad
+from dualgrad.core import dtypes
 from dualgrad.core.modes import Interpreter
 from dualgrad.core.node import Node
 from dualgrad.core.primitive import Params, Primitive
@@ -49,7 +50,7 @@ class Problem:
             self.outputs.weights[self.undefined] = 0
         blocks = [*self.inputs.blocks, *self.outputs.blocks]
         #: The relative rounding error of the narrowest type among the inputs and outputs.
-        self.rounding = max(float(np.finfo(block.dtype).eps) for block in blocks)
+        self.rounding = max(float(dtypes.limits(block.dtype).eps) for block in blocks)
         work = self.inputs.size + self.outputs.size + _elements_on_tape(self.results)
         self.batch_limit = max(1, _BATCH_ELEMENTS // max(work, 1))
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.generator import Generator, default_generator
 from dualgrad.core.tensor import Tensor, storage_of, wrap
@@ -146,7 +147,7 @@ def _fill(tensor: Tensor, contents: list[Any], view: bool = True) -> Tensor:
 
 
 def _wide(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.promote_types(dtype, float) if dtype.kind in "fc" else dtype
+    return np.promote_types(dtype, float) if dtype.kind in dtypes.INEXACT else dtype
 
 
 def _differ(state: Any, other: Any) -> bool:

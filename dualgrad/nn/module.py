@@ -117,6 +117,10 @@ class Module(Stateful):
         """Convert the floating-point tensors to `float16`."""
         return self._floats_to(dtypes.float16)
 
+    def bfloat16(self) -> Self:
+        """Convert the floating-point tensors to `bfloat16`."""
+        return self._floats_to(dtypes.bfloat16)
+
     def float(self) -> Self:
         """Convert the floating-point tensors to `float32`."""
         return self._floats_to(dtypes.float32)

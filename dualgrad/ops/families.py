@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.codegen import tuple_source
 from dualgrad.core.primitive import Family, Params, Primitive
@@ -28,6 +26,13 @@ def all_batched(operands: Sequence[Tensor], batched: Sequence[bool]) -> list[Ten
     ]
 
 
+def _rounded(result: Tensor, half: DType) -> Tensor:
+    """A result that was computed in `half.wide`, in half precision again."""
+    if result.dtype is half.wide:
+        return result.to(half)
+    return result.to(half.to_real()) if result.dtype is dtypes.float32 else result
+
+
 class Broadcasting(Family):
     """Operands broadcast against each other in their leading dimensions, as in `matmul`."""
 
@@ -46,7 +51,7 @@ class Broadcasting(Family):
 class Pointwise(Broadcasting):
     """Each result depends on the operands' elements at the same place.
 
-    The kernel gets operands of one dtype, whose NumPy kind is in `kinds`. If no integer kind is,
+    The kernel gets operands of one dtype, whose `kind` is in `kinds`. If no integer kind is,
     integers become floats. Half precision is computed in single, unless `half` is set.
     `conditions` counts leading operands that are boolean and take no part in promotion.
     """
@@ -56,10 +61,11 @@ class Pointwise(Broadcasting):
     constant = staticmethod(promotion.constant)
 
     def __init__(self, kinds: str, *, conditions: int = 0, half: bool = False) -> None:
-        self.kinds, self.conditions = kinds, conditions
-        self.accepted = frozenset(
-            d for d in dtypes.FROM_NUMPY if d.kind in kinds and (half or d != np.float16)
-        )
+        self.kinds, self.conditions, self.half = kinds, conditions, half
+        #: What the kernel takes as it is. `promote` adds half-precision types as they turn up.
+        self.accepted = {
+            d.numpy for d in dtypes.BY_NAME.values() if d.kind in kinds and not d.is_half
+        }
         self.inexact = frozenset(d for d in self.accepted if d.kind in "fc")
 
     def preamble(self, primitive: Primitive) -> list[str]:
@@ -86,17 +92,20 @@ class Pointwise(Broadcasting):
         conditions = values[: self.conditions]
         operands = [promotion.as_operand(primitive.name, x) for x in values[self.conditions :]]
         dtype = self.dtype_for(operands)
-        working = dtype
-        if dtype.numpy not in self.accepted:
-            if dtype is not dtypes.float16 or "f" not in self.kinds:
-                raise NotImplementedError(
-                    f"{primitive.name} is not defined for {dtype}; convert the operands with .to()"
-                )
-            working = dtypes.float32
+        if dtype.kind not in self.kinds:
+            raise NotImplementedError(
+                f"{primitive.name} is not defined for {dtype}; convert the operands with .to()"
+            )
+        working = dtype if self.half else dtype.wide
+        self.accepted.add(working.numpy)
+        if working is not dtype:
             operands = [x.to(dtype) if isinstance(x, Tensor) and x.ndim else x for x in operands]
         converted = [promotion.convert(x, working) for x in operands]
         result = primitive.call(*conditions, *converted, *params)
-        return result.to(dtype) if working is not dtype and result.dtype is working else result
+        if working is dtype:
+            return result
+        made_pairs = dtype is dtypes.float16 and result.dtype.is_complex
+        return _rounded(result, dtypes.complex32 if made_pairs else dtype)
 
     def dtype_for(self, operands: Sequence[Operand]) -> DType:
         dtype = promotion.common_dtype(operands)
@@ -126,7 +135,33 @@ BITWISE = Pointwise("biu")
 
 
 class AlongDims(Family):
-    """Works along the dimensions in its parameter `dim` or `dims`, and leaves the others alone."""
+    """Works along the dimensions in its parameter `dim` or `dims`, and leaves the others alone.
+
+    If the first operand is in half precision the kernel runs in single, unless `half` is set.
+    """
+
+    #: The generated preamble reaches it through the family.
+    halves = dtypes.WIDER
+
+    def __init__(self, *, half: bool = False) -> None:
+        self.half = half
+
+    def preamble(self, primitive: Primitive) -> list[str]:
+        if self.half or primitive.variadic or not primitive.operands:
+            return []
+        arguments = f"{tuple_source(primitive.operands)}, {tuple_source(primitive.params)}"
+        return [
+            f"if {primitive.operands[0]}._data.dtype in family.halves:",
+            f"    return family.in_single(primitive, {arguments})",
+        ]
+
+    def in_single(self, primitive: Primitive, operands: Sequence[Tensor], params: Params) -> Any:
+        """Call the primitive on half-precision operands. See Note [Half precision]."""
+        half = operands[0].dtype
+        result = primitive.bind([x.to(x.dtype.wide) for x in operands], params)
+        if primitive.multiple:
+            return tuple([_rounded(each, half) for each in result])
+        return _rounded(result, half)
 
     def batch(
         self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
@@ -192,4 +227,6 @@ ALONG_DIMS = AlongDims()
 BROADCASTING = Broadcasting()
 DYNAMIC = Dynamic()
 FACTORY = Family()
-RANDOM = Random()
+#: For kernels that only move elements, where a wider copy of a large operand would be a waste.
+MOVING = AlongDims(half=True)
+RANDOM = Random(half=True)

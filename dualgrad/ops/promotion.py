@@ -61,7 +61,8 @@ def inexact(dtype: DType) -> DType:
 
 
 def _constant(value: Scalar, dtype: np.dtype[Any]) -> Tensor:
-    source = np.array(value, dtype if dtype.kind in "fc" and abs(value) < 65504 else None)
+    fits = dtype.kind in dtypes.INEXACT and abs(value) < 65504
+    source = np.array(value, dtype if fits else None)
     array = quiet().run(source.astype, dtype)
     array.flags.writeable = False  # Tells a trace that it may keep the value.
     return wrap(array)
@@ -91,7 +92,7 @@ def convert(operand: Operand, dtype: DType) -> Tensor:
 def promote(name: str, *values: Any, to_inexact: bool = False) -> list[Tensor]:
     """Tensors of one dtype, from tensors and numbers."""
     first = values[0]._data.dtype if isinstance(values[0], Tensor) else None
-    ready = first is not None and (first.kind in "fc" or not to_inexact)
+    ready = first is not None and (first.kind in dtypes.INEXACT or not to_inexact)
     if ready and all(isinstance(x, Tensor) and x._data.dtype is first for x in values[1:]):
         return list(values)
     operands = [as_operand(name, value) for value in values]

@@ -22,7 +22,7 @@ from dualgrad.core.storage import Storage
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
 from dualgrad.nn.parameter import Parameter
-from dualgrad.serialization.elements import DTYPES, ELEMENTS, Element
+from dualgrad.serialization.elements import ELEMENTS, Element
 from dualgrad.serialization.errors import CheckpointError
 from dualgrad.serialization.unpickle import Unpickler, check_tree, checked_key
 
@@ -41,7 +41,7 @@ class _Block:
 
     @property
     def stored_bytes(self) -> int:
-        return len(self.values) * self.element.itemsize
+        return len(self.values) * self.element.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ _KNOWN: dict[str, Any] = {
     "torch.Size": lambda sizes: Size(_counts(sizes)),
     "torch.device": _device,
     **{f"torch.{element.storage}Storage": _StorageType(element) for element in ELEMENTS},
-    **{f"torch.{name}": dtype for name, dtype in DTYPES.items()},
+    **{f"torch.{name}": dtype for name, dtype in dtypes.BY_NAME.items()},
 }
 
 
@@ -134,7 +134,7 @@ class _Reader:
             raise ValueError("a reference to something other than a whole storage")
         element = storage.element
         if key not in self.blocks:
-            self.unclaimed -= _counts([count])[0] * element.itemsize
+            self.unclaimed -= _counts([count])[0] * element.dtype.itemsize
             if self.unclaimed < 0:
                 raise CheckpointError(f"storage {key!r:.50} claims more bytes than the file has")
             self.blocks[key] = _Block(element, np.empty(count, element.dtype.numpy))

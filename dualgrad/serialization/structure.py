@@ -16,7 +16,6 @@ from dualgrad.core.storage import address
 from dualgrad.core.tensor import Tensor, read, storage_of, wrap
 from dualgrad.core.types import Array
 from dualgrad.nn.parameter import Parameter
-from dualgrad.serialization.elements import DTYPES
 from dualgrad.serialization.errors import CheckpointError, check_depth
 
 #: Values that are stored as text: their class, and the conversions there and back.
@@ -24,7 +23,7 @@ _AS_TEXT: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
     "float": (float, repr, float),
     "complex": (complex, repr, complex),
     "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "dtype": (dtypes.dtype, lambda dtype: dtype.name, DTYPES.__getitem__),
+    "dtype": (dtypes.dtype, lambda dtype: dtype.name, dtypes.BY_NAME.__getitem__),
     "device": (device, str, device),
 }
 # A subclass comes before its base.
@@ -53,14 +52,14 @@ class Encoder:
             return {kind: [*self._stored(read(value, "save()"), path), value.requires_grad]}
         if (
             type(value) is np.ndarray
-            and value.dtype.kind in "biufc"
+            and (value.dtype.kind in "biufc" or value.dtype.name == "bfloat16")
             and value.dtype.char not in "gG"
         ):
             return {"array": [*self._stored(value, path), False]}
         if isinstance(value, list):
             return self._items(value, path)
         for kind, (cls, to_text, _) in _AS_TEXT.items():
-            if type(value) is cls:
+            if type(value) is cls or (cls is dtypes.dtype and isinstance(value, cls)):
                 return {kind: to_text(value)}
         for kind, cls in _SEQUENCES.items():
             if isinstance(value, cls):
@@ -83,10 +82,11 @@ class Encoder:
             name = stem = ".".join(map(str, path)).encode(errors="replace").decode() or "tensor"
             while name in self.arrays or name == "__metadata__":
                 name = f"{stem if name == '__metadata__' else name}#{len(self.arrays)}"
-            dense = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-            self.arrays[name] = (
-                dense[..., None].view(dense.real.dtype) if dense.dtype.kind == "c" else dense
-            )
+            little = array.dtype.newbyteorder("<") if array.dtype.str[0] == ">" else array.dtype
+            dense = np.asarray(array, little, order="C")
+            if dense.dtype.kind == "c":
+                dense = dense[..., None].view(dtypes.real_part(dense).dtype)
+            self.arrays[name] = dense
             self._names[memory] = name, array
         return self._names[memory][0], array.dtype.name
 
@@ -125,7 +125,7 @@ class Decoder:
         array = self._array(name, dtype)
         if kind == "array":
             return array
-        tensor = wrap(array.view(DTYPES[dtype].numpy))
+        tensor = wrap(array.view(dtypes.BY_NAME[dtype].numpy))
         tensor._storage = storage_of(self._first.setdefault(name, tensor))
         build: dict[str, Any] = {"tensor": Tensor.requires_grad_, "parameter": Parameter}
         return build[kind](tensor, requires_grad is True)
@@ -133,7 +133,7 @@ class Decoder:
     def _array(self, name: str, dtype: str) -> Array:
         array = self.arrays[name]
         if array.dtype.kind == "f" and dtype == f"complex{array.itemsize * 16}":
-            return array.view(dtype).squeeze(-1)
+            return array.view(dtypes.BY_NAME[dtype].numpy).squeeze(-1)
         if array.dtype.name != dtype:
             raise TypeError
         return array

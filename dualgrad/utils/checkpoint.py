@@ -13,8 +13,6 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from dualgrad.autograd.rule import Operation
 from dualgrad.core import tree
 from dualgrad.core.aliasing import refresh
@@ -147,7 +145,7 @@ class _Segment:
 
     def _fingerprint(self, result: Any, nodes: list[Operation]) -> Any:
         results = _tensors(result) if self.compare else []
-        sums = [zlib.crc32(np.ascontiguousarray(x._data).data) for x in results]
+        sums = [zlib.crc32(x._data.tobytes()) for x in results]
         return sums, [(node.name(), node.shape) for node in nodes]
 
     def recompute(self) -> None:

@@ -244,7 +244,6 @@ def test_packing_tensors_into_a_vector_and_back():
         (lambda x: x.requires_grad_().resize_(2), RuntimeError, "requires grad"),
         (lambda x: x.set_(leaf([1])), RuntimeError, "no derivative"),
         (lambda x: x.is_nonzero(), RuntimeError, "one element"),
-        (lambda x: x.chalf(), NotImplementedError, "no complex32"),
         (lambda x: x.cuda(), RuntimeError, "CPU only"),
     ],
 )

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import dualgrad as dg
-from dualgrad.serialization.elements import DTYPES
+from dualgrad.serialization.elements import ELEMENTS
 from tests.helpers import assert_close
 
 
@@ -22,7 +22,7 @@ def _through_file(value, **options):
 def test_tensors_views_and_state_dicts(archive, protocol):
     base = torch.randn(4, 6)
     value = {
-        "dtypes": [(base * 9).abs().to(getattr(torch, name)) for name in DTYPES],
+        "dtypes": [(base * 9).abs().to(getattr(torch, x.dtype.name)) for x in ELEMENTS],
         "views": (base, base[1:, ::2].T, base[2, 3], base[:0], base[0].expand(3, 6)),
         "state": torch.nn.Sequential(
             torch.nn.Conv1d(1, 2, 3), torch.nn.BatchNorm1d(2)

@@ -210,9 +210,10 @@ OPS = [
 ]
 
 _QUERIES = "ndimension itemsize nbytes is_same_size is_signed is_nonzero is_set_to is_inference"
-_QUERIES += " is_pinned is_cpu is_cuda __long__ cuda chalf nelement is_complex is_floating_point"
+_QUERIES += " is_pinned is_cpu is_cuda __long__ cuda nelement is_complex is_floating_point"
 _IN_PLACE = "squeeze_ unsqueeze_ t_ transpose_ swapaxes_ as_strided_ resize_ resize_as_ set_"
 ELSEWHERE = {
+    **dict.fromkeys(["Tensor.bfloat16", "Tensor.chalf"], "amp/test_half_precision.py"),
     **{f"Tensor.{name}": "ops/test_shape.py" for name in f"{_QUERIES} {_IN_PLACE}".split()},
     **dict.fromkeys(
         ["broadcast_shapes", "result_type", "_make_dual_copy", "_fw_primal_copy"],

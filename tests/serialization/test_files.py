@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import dualgrad as dg
 from dualgrad import nn
+from dualgrad.core.dtypes import BY_NAME
 from dualgrad.serialization import CheckpointError, native
-from dualgrad.serialization.elements import DTYPES
 from dualgrad.utils.data import DataLoader, TensorDataset
 
 HERE = Path(__file__).parent
@@ -62,7 +62,7 @@ def loaded(data):
 def tensors(draw):
     shape = draw(st.lists(st.integers(0, 3), max_size=3))
     values = (
-        dg.arange(math.prod(shape)).view(shape).to(draw(st.sampled_from(list(DTYPES.values()))))
+        dg.arange(math.prod(shape)).view(shape).to(draw(st.sampled_from(list(BY_NAME.values()))))
     )
     return values.permute(draw(st.permutations(range(len(shape)))))
 

@@ -21,6 +21,7 @@ class Origin(Enum):
 
 _ENGINE = {"core", "ops", "autograd", "functional", "func", "compiler", "gradcheck", "numpy_api"}
 _TRUSTED = {*sys.stdlib_module_names, "numpy", "scipy", "yaml", "llvmlite", "safetensors"}
+_TRUSTED |= {"ml_dtypes"}
 
 
 @lru_cache(4096)

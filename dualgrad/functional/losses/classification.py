@@ -124,7 +124,7 @@ def cross_entropy(
         raise RuntimeError(f"{name}: label_smoothing must be from 0 to 1, got {label_smoothing}")
     wide, shape = widened(input), input._data.shape
     dim = min(len(shape) - 1, 1)
-    if shape and target._data.shape == shape and target._data.dtype.kind == "f":
+    if shape and target._data.shape == shape and target.dtype.is_floating_point:
         if ignore_index >= 0:
             raise RuntimeError(f"{name}: ignore_index needs class indices, not probabilities")
         if label_smoothing:

@@ -45,7 +45,7 @@ def spatial_size(name: str, input: Tensor, rank: int) -> Shape:
 
 def require_kind(name: str, input: Tensor, kinds: str) -> None:
     """Refuse a dtype whose NumPy kind is not listed."""
-    if input._data.dtype.kind not in kinds:
+    if input.dtype.kind not in kinds:
         raise NotImplementedError(f"{name} is not defined for {input.dtype}; use .float()")
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType, Operand
@@ -134,8 +133,10 @@ def grid_sample(
     of their outer edges. On a pixel's centre, the slope is that toward the next pixel.
     """
     _check_sampling(input, grid, mode, padding_mode)
-    if input.dtype is dtypes.float16:
-        return grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners).half()
+    if input.dtype.is_half:
+        return grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners).to(
+            input.dtype
+        )
     (batch, channels), corners = input.shape[:2], bool(align_corners)
     size, points = spatial_size("grid_sample", input, input.ndim - 2), math.prod(grid.shape[:-1])
     lengths = np.array(size[::-1], grid.dtype.numpy)[:, None]

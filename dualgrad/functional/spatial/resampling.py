@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.registry import primitive
@@ -67,7 +68,11 @@ class _Matrix:
         before, after = input.shape[:dim], input.shape[dim + 1 :]
         stack = input.reshape(math.prod(before), input.shape[dim], math.prod(after))
         # The dense matrix's zeros would spread an infinity or a NaN along the whole axis.
-        if max(self.shape) <= _DENSE and input.dtype.kind in "fc" and np.isfinite(stack).all():
+        if (
+            max(self.shape) <= _DENSE
+            and input.dtype.kind in dtypes.INEXACT
+            and np.isfinite(stack).all()
+        ):
             result = self.dense @ stack if after else stack[..., 0] @ self.dense.T
         else:
             columns = stack.swapaxes(0, 1).reshape(self.shape[1], -1)
@@ -85,7 +90,7 @@ def resample(input: Array, maps: tuple[AxisMap, ...], transposed: bool) -> Array
     lengths = [axis.size if transposed else axis.length for axis in maps]
     if not input.size or 0 in lengths:
         return np.zeros((*input.shape[:first], *lengths), input.dtype)
-    result = input.astype(np.float32) if input.dtype == np.float16 else input
+    result = input.astype(dtypes.working(input.dtype), copy=False)
     # The last axis costs most per element, so it gets its turn while the array is smallest.
     steps = list(enumerate(maps, first))
     for dim, axis in reversed(steps) if lengths[0] > input.shape[first] else steps:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
 from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor
@@ -185,18 +186,13 @@ def convolve_input(
         filters = swapped.reshape(shape[1], -1, *window.kernel)
         return PRIMITIVES["convolve"].kernel(output, filters, stride, margins, dilation, groups)
     plan = _sliding(shape, window, None, finite)
-    result, windows = plan.blank(_summing(output.dtype))
+    result, windows = plan.blank(dtypes.working(output.dtype))
     filters = weight.reshape(groups, len(weight) // groups, -1).mT
     for key in plan.blocks():
         target = windows[key]
         products = _product(filters, plan.matrices(output.swapaxes(0, 1)[key], groups))
         _add_overlapping(target, products.reshape(target.shape), len(size))
     return result.astype(output.dtype, order="C", copy=False)
-
-
-def _summing(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The dtype in which to add up many terms."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def _add_overlapping(windows: Array, values: Array, rank: int) -> None:
@@ -221,7 +217,7 @@ def convolve_weight(
 ) -> Array:
     """The transpose of `convolve` in a weight with the given kernel size."""
     shape = (output.shape[1], input.shape[1] // groups, *kernel_size)
-    result = np.zeros(shape, _summing(input.dtype))
+    result = np.zeros(shape, dtypes.working(input.dtype))
     if input.size and output.size:
         window = Window(kernel_size, stride, padding, dilation)
         plan = _sliding(input.shape, window, None, _is_finite(input))
@@ -234,7 +230,7 @@ def convolve_weight(
 
 def lowest(dtype: np.dtype[Any]) -> float:
     """The value that no other is below."""
-    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
+    return -math.inf if dtype.kind in dtypes.FLOATING else np.iinfo(dtype).min
 
 
 def flat_positions(positions: list[Array], size: Shape) -> Array:

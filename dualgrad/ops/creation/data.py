@@ -30,7 +30,7 @@ def _inferred_dtype(data: Any, array: Array) -> DType:
         row = row[0]
     samples = dict(zip(map(type, row), row, strict=True)).values()
     own = [np.asarray(x) for x in samples if isinstance(x, np.ndarray | np.generic | Tensor)]
-    if array.dtype.kind in "fc" and not any(x.dtype.kind in "fc" for x in own):
+    if array.dtype.kind in dtypes.INEXACT and not any(x.dtype.kind in dtypes.INEXACT for x in own):
         return dtypes.scalar_dtype(1j if array.dtype.kind == "c" else 1.0)
     return dtypes.from_numpy_dtype(array.dtype.newbyteorder("="))
 
@@ -61,7 +61,7 @@ def tensor(
     if isinstance(data, list | tuple) and _starts_with_tensor(data):
         data = tree.tree_map(lambda x: x.detach() if isinstance(x, Tensor) else x, data)
     array = _as_array(data)
-    if array.dtype.kind not in "biufc":
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise TypeError(f"tensor: expected numbers, got data that NumPy reads as {array.dtype}")
     dtype = _inferred_dtype(data, array) if dtype is None else dtypes.as_dtype(dtype)
     if array.dtype.kind == "c" and not dtype.is_complex:

@@ -23,8 +23,10 @@ _PREFIXES = {
     dtypes.int32: "Int",
     dtypes.int64: "Long",
     dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
     dtypes.float32: "Float",
     dtypes.float64: "Double",
+    dtypes.complex32: "ComplexHalf",
     dtypes.complex64: "ComplexFloat",
     dtypes.complex128: "ComplexDouble",
 }
@@ -85,7 +87,7 @@ BoolTensor, ByteTensor = _tensor_type(dtypes.bool_), _tensor_type(dtypes.uint8)
 CharTensor, ShortTensor = _tensor_type(dtypes.int8), _tensor_type(dtypes.int16)
 IntTensor, LongTensor = _tensor_type(dtypes.int32), _tensor_type(dtypes.int64)
 HalfTensor, FloatTensor = _tensor_type(dtypes.float16), _tensor_type(dtypes.float32)
-DoubleTensor = _tensor_type(dtypes.float64)
+DoubleTensor, BFloat16Tensor = _tensor_type(dtypes.float64), _tensor_type(dtypes.bfloat16)
 
 
 @overload

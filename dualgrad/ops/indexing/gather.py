@@ -15,7 +15,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import broadcast, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
-from dualgrad.ops.families import ALONG_DIMS, Pointwise
+from dualgrad.ops.families import ALONG_DIMS, MOVING, Pointwise
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
@@ -46,13 +46,13 @@ def checked_index(
     return _check_index(index, -size if negative else 0, size, name, error)
 
 
-@primitive(ALONG_DIMS)
+@primitive(MOVING)
 def take_along(input: Array, index: Array, dim: int) -> Array:
     """The elements that the index picks."""
     return kernels.take(input, index, dim)
 
 
-@primitive(ALONG_DIMS)
+@primitive(MOVING)
 def put_along(input: Array, index: Array, values: Array, dim: int) -> Array:
     """A copy with `values`, shaped like `take_along`'s result, written in. The last write wins."""
     return kernels.update(input.copy(), index, values, dim, "put")
@@ -61,6 +61,9 @@ def put_along(input: Array, index: Array, values: Array, dim: int) -> Array:
 @primitive(ALONG_DIMS)
 def add_along(input: Array, index: Array, values: Array, dim: int) -> Array:
     """A copy with `values`, shaped like `take_along`'s result, added in."""
+    if wide := dtypes.WIDER.get(input.dtype):  # A backward pass on arrays skips the family.
+        total = kernels.update(input.astype(wide, "C"), index, values.astype(wide), dim, "sum")
+        return total.astype(input.dtype)
     return kernels.update(input.copy(), index, values, dim, "sum")
 
 

@@ -43,8 +43,8 @@ def _matrix_exp(matrices: Sequence[Array]) -> Array:
 @operator(METHOD, names="matrix_exp linalg.matrix_exp")
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of a square matrix: the sum of its powers over their factorials."""
-    if input.dtype is dtypes.float16:
-        return matrix_exp(input.float()).half()
+    if input.dtype.is_half:
+        return matrix_exp(input.to(input.dtype.wide)).to(input.dtype)
     check_square("matrix_exp", input)
     return _matrix_exp([input])
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.rows import native
 from dualgrad.core.tensor import Tensor
@@ -24,8 +22,9 @@ _NATIVE_WORK = range(2**18 + 1, 2**28)
 
 
 def _product(input: Array, other: Array) -> Array:
-    if input.dtype == np.float16:  # BLAS has no half precision, and NumPy's own loop is slow.
-        return (input.astype(np.float32) @ other.astype(np.float32)).astype(np.float16)
+    if input.dtype in dtypes.WIDER:  # BLAS has no half precision, and NumPy's own loop is slow.
+        wide = dtypes.WIDER[input.dtype]
+        return (input.astype(wide) @ other.astype(wide)).astype(input.dtype)
     if input.shape[-1] == 1:  # NumPy does not send an outer product to BLAS.
         return input * other
     work = max(input.size * other.shape[-1], other.size * input.shape[-2])

@@ -161,8 +161,8 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     """Each element raised to a power."""
     if isinstance(input, Tensor) and type(exponent) in (int, float):
         assert isinstance(exponent, int | float)
-        if input._data.dtype.kind in "fc" or type(exponent) is float:
-            squared = exponent == 2 and input._data.dtype.kind in "fc"
+        if input._data.dtype.kind in dtypes.INEXACT or type(exponent) is float:
+            squared = exponent == 2 and input._data.dtype.kind in dtypes.INEXACT
             return _square(input) if squared else _power(input, exponent)
         if exponent < 0:
             raise RuntimeError(

@@ -25,8 +25,9 @@ from dualgrad.ops.shape.views import view_as_complex
 
 @primitive(RANDOM)
 def _rand(shape: Shape, dtype: DType, generator: Generator) -> Array:
-    if dtype is dtypes.float16:  # Rounding a wider draw could give 1.
-        return (generator.numpy.integers(0, 2048, shape) / 2048).astype(np.float16)
+    if dtype.is_half:  # Rounding a wider draw could give 1.
+        steps = integer_limits(dtype)[1]
+        return (generator.numpy.integers(0, steps, shape) / steps).astype(dtype.numpy)
     return generator.numpy.random(shape, dtype.numpy)
 
 
@@ -111,7 +112,7 @@ def randn_like(
 def integer_limits(dtype: DType) -> tuple[int, int]:
     """The ends of the run of integers that a dtype holds exactly."""
     if dtype.is_inexact:
-        return -(top := 2 ** (np.finfo(dtype.numpy).nmant + 1)), top
+        return -(top := 2 ** (dtypes.limits(dtype.numpy).nmant + 1)), top
     return (0, 1) if dtype is dtypes.bool_ else (dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max)
 
 

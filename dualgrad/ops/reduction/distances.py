@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.core import dtypes, shapes
+from dualgrad.core import shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
 from dualgrad.ops import promotion
@@ -82,8 +82,8 @@ def _distances(x1: Array, x2: Array, p: float, by_products: bool) -> Array:
 def _between(name: str, x1: Tensor, x2: Tensor, p: float, by_products: bool | None) -> Tensor:
     check_floating(name, x1.dtype)
     promotion.same_dtype(name, x1, x2)
-    if x1.dtype is dtypes.float16:
-        return _between(name, x1.float(), x2.float(), p, by_products).half()
+    if x1.dtype.is_half:
+        return _between(name, x1.float(), x2.float(), p, by_products).to(x1.dtype)
     if not p >= 0:
         raise RuntimeError(f"{name}: p cannot be negative, got {p}")
     (*batch, rows, _), (*other, columns, features) = x1._data.shape, x2._data.shape

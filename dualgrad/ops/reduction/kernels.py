@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.shapes import kept
 from dualgrad.core.types import Array
 
@@ -22,8 +23,9 @@ def _is_expanded(input: Array) -> bool:
 
 def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """Reduce by a ufunc along sorted dims, in the input's dtype. Half accumulates in single."""
-    if input.dtype.char == "e":
-        return reduce_array(ufunc, input.astype(np.float32), dims, keepdim).astype(np.float16)
+    if input.dtype in dtypes.WIDER:
+        wide = input.astype(dtypes.WIDER[input.dtype])
+        return reduce_array(ufunc, wide, dims, keepdim).astype(input.dtype)
     plain = input.size < _SMALL or not dims or (len(dims) == input.ndim and input.flags.forc)
     if plain or _is_expanded(input):  # Reshaping an expanded array would write it all out.
         return ufunc.reduce(input, dims, input.dtype, None, keepdim)
@@ -77,7 +79,7 @@ def _folded(ufunc: Any, block: Array, width: int) -> Array:
 def accumulate_array(ufunc: Any, input: Array, dim: int) -> Array:
     """Every partial result of a reduction along one dimension. Sums run in double precision."""
     dtype = working = input.dtype
-    if dtype.char == "e" or (ufunc is np.add and dtype.char in "fF"):
+    if dtype in dtypes.WIDER or (ufunc is np.add and dtype.char in "fF"):
         working = np.promote_types(dtype, np.float64)
     if math.prod(input.shape[dim + 1 :]) < 16 * _SHORT or not input.size:
         return ufunc.accumulate(input, dim, working).astype(dtype, copy=False)

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
@@ -73,8 +72,8 @@ def _power_norm(input: Tensor, p: float, dims: tuple[int, ...], keepdim: bool) -
 def p_norm(name: str, input: Tensor, p: float, dim: Dims | None, keepdim: bool) -> Tensor:
     """`vector_norm`, on behalf of the named operator."""
     check_inexact(name, input.dtype)
-    if input.dtype is dtypes.float16:
-        return p_norm(name, input.float(), p, dim, keepdim).half()
+    if input.dtype.is_half:
+        return p_norm(name, input.to(input.dtype.wide), p, dim, keepdim).to(input.dtype.to_real())
     if isinstance(p, complex):
         raise RuntimeError(f"{name}: the order must be real, got {p}")
     shape = input._data.shape

@@ -76,7 +76,7 @@ def cummin(input: Tensor, dim: int) -> Selected:
 
 
 def _finite(top: Tensor) -> Tensor:
-    limit = float(np.finfo(top._data.dtype).max)
+    limit = float(dtypes.limits(top._data.dtype).max)
     return top.maximum(-limit).minimum(limit)
 
 
@@ -93,8 +93,8 @@ def _rescaled_log(total: Tensor, top: Tensor) -> Tensor:
 @numpy_keywords
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along dimensions, without overflow. All `-inf` has gradient 0."""
-    if input.dtype is dtypes.float16:
-        return logsumexp(input.float(), dim, keepdim).half()
+    if input.dtype.is_half:
+        return logsumexp(input.to(input.dtype.wide), dim, keepdim).to(input.dtype)
     input = promotion.convert(input, promotion.inexact(input.dtype))
     dims = wrap_dims("logsumexp", dim, input._data.ndim)
     if 0 in input._data.shape:
@@ -117,8 +117,8 @@ def _windings(terms: Tensor, logs: Tensor, dim: int) -> Tensor:
 @numpy_keywords
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))` along a dimension, without overflow or underflow."""
-    if input.dtype is dtypes.float16:
-        return logcumsumexp(input.float(), dim).half()
+    if input.dtype.is_half:
+        return logcumsumexp(input.to(input.dtype.wide), dim).to(input.dtype)
     input = promotion.convert(input, promotion.inexact(input.dtype))
     source, dim = one_dim("logcumsumexp", input, dim)
     top = search_lanes(source.real, dim, running_extreme, (True,))

@@ -44,8 +44,10 @@ def _spread(
 ) -> Tensor:
     """The variance or, if the name starts with `std`, its root."""
     check_inexact(name, input.dtype)
-    if input.dtype is dtypes.float16:
-        return _spread(name, input.float(), dim, unbiased, keepdim, correction).half()
+    if input.dtype.is_half:
+        return _spread(name, input.to(input.dtype.wide), dim, unbiased, keepdim, correction).to(
+            input.dtype.to_real()
+        )
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if correction is None:

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, broadcast, broadcast_dims, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
@@ -56,8 +55,8 @@ def mean(
         input = input.to(dtype)
     dtype, shape = input.dtype, input._data.shape
     check_inexact("mean", dtype)
-    if dtype is dtypes.float16:  # The sum could overflow where the mean does not.
-        return mean(input.float(), dim, keepdim).half()
+    if dtype.is_half:  # The sum could overflow where the mean does not.
+        return mean(input.to(input.dtype.wide), dim, keepdim).to(input.dtype)
     dims = wrap_dims("mean", dim, len(shape))
     return _sum(input, dims, keepdim) / math.prod([shape[d] for d in dims])
 
@@ -81,8 +80,8 @@ def nanmean(
     check_inexact("nanmean", input.dtype)
     input = input.to(dtype)
     check_inexact("nanmean", input.dtype)
-    if input.dtype is dtypes.float16:
-        return nanmean(input.float(), dim, keepdim).half()
+    if input.dtype.is_half:
+        return nanmean(input.to(input.dtype.wide), dim, keepdim).to(input.dtype)
     dims, counted = wrap_dims("nanmean", dim, input.ndim), input == input
     return _sum(where(counted, input, 0), dims, keepdim) / sum(counted, dims, keepdim)
 

@@ -28,7 +28,7 @@ def _clone(input: Array, order: Any) -> Array:
 @primitive(_EVERY_DTYPE)
 def _cast(input: Array, dtype: DType) -> Array:
     keeps_imaginary = dtype.is_complex or dtype is dtypes.bool_
-    return (input if keeps_imaginary else input.real).astype(dtype.numpy)
+    return (input if keeps_imaginary else dtypes.real_part(input)).astype(dtype.numpy)
 
 
 @operator(METHOD)
@@ -103,8 +103,10 @@ SHORT_NAMES = {
     "int": dtypes.int32,
     "long": dtypes.int64,
     "half": dtypes.float16,
+    "bfloat16": dtypes.bfloat16,
     "float": dtypes.float32,
     "double": dtypes.float64,
+    "chalf": dtypes.complex32,
     "cfloat": dtypes.complex64,
     "cdouble": dtypes.complex128,
 }
@@ -122,12 +124,6 @@ def cpu(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
 def cuda(input: Tensor, device: Device | int | None = None, non_blocking: bool = False) -> Tensor:
     """The tensor on a CUDA device, which raises where there is none."""
     return to(input, device="cuda")
-
-
-@operator(names="Tensor.chalf")
-def chalf(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
-    """Raises: NumPy has no complex numbers in half precision."""
-    raise NotImplementedError("chalf: there is no complex32 dtype; use cfloat()")
 
 
 @operator(OUT)

@@ -12,13 +12,13 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
-from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.families import MOVING
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.splitting import ALL, along, existing_dim, subscript
 from dualgrad.ops.shape.views import _reshape, standalone
 
 
-@primitive(ALONG_DIMS)
+@primitive(MOVING)
 def _cat(tensors: Sequence[Array], dim: int) -> Array:
     return np.concatenate(tensors, dim)
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.primitive import Params
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
@@ -48,7 +49,7 @@ def _view(input: Array, shape: Shape, steps: Steps, start: Index) -> Array:
     if input.flags.c_contiguous and input.size and 0 not in shape:  # Faster than `as_strided`.
         return np.ndarray(shape, input.dtype, input, offset, strides)
     corner: Any = (*[slice(index, None) for index in start], ...)
-    return np.lib.stride_tricks.as_strided(input[corner], shape, strides)
+    return dtypes.as_strided(input[corner], shape, strides)
 
 
 @primitive(View(_with_batch))
@@ -98,9 +99,9 @@ def _passes(shape: Shape, strides: Index) -> tuple[bool, list[Sequence[int | sli
 @primitive(Reindexing(_with_batch))
 def add_at_lattice(input: Array, shape: Shape, steps: Steps, start: Index) -> Array:
     """Zeros of the given shape, with `input` added where a lattice leads: `lattice`'s adjoint."""
-    result = np.zeros(shape, input.dtype)
     if not input.size:
-        return result
+        return np.zeros(shape, input.dtype)
+    result = np.zeros(shape, dtypes.working(input.dtype))
     target = _view(result, input.shape, steps, start)
     overlaps, keys = _passes(target.shape, target.strides)
     if not overlaps:
@@ -113,7 +114,7 @@ def add_at_lattice(input: Array, shape: Shape, steps: Steps, start: Index) -> Ar
     else:
         places = _view(np.arange(result.size).reshape(shape), input.shape, steps, start)
         np.add.at(result.reshape(-1), places.reshape(-1), input.reshape(-1))
-    return result
+    return result.astype(input.dtype, copy=False)
 
 
 @functools.lru_cache(256)

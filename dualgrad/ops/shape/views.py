@@ -40,11 +40,11 @@ def _expand(input: Array, shape: Shape) -> Array:
     strides = [0 if size == 1 else stride for size, stride in steps]
     if input.flags.c_contiguous and input.size:  # Five times faster than `as_strided`.
         return np.ndarray(shape, input.dtype, input, 0, strides)
-    return np.lib.stride_tricks.as_strided(input, shape, strides)
+    return dtypes.as_strided(input, shape, strides)
 
 
 def _pairs_of(numbers: Array, shape: Shape = ()) -> Array:
-    return numbers[..., None].view(numbers.real.dtype)
+    return numbers[..., None].view(dtypes.real_part(numbers).dtype)
 
 
 @primitive(View())
@@ -55,7 +55,7 @@ def _view_as_real(input: Array) -> Array:
 @primitive(View(inverse=_pairs_of))
 def _view_as_complex(input: Array) -> Array:
     pairs = input if input.strides[-1] == input.itemsize else input.copy()
-    return pairs.view(np.promote_types(input.dtype, np.complex64))[..., 0]
+    return pairs.view(dtypes.BY_NAME[f"complex{16 * input.itemsize}"].numpy)[..., 0]
 
 
 def _resolve(name: str, old: Shape, sizes: Any) -> Shape:
@@ -293,9 +293,9 @@ def view_as_real(input: Tensor) -> Tensor:
 @operator(COPY)
 def view_as_complex(input: Tensor) -> Tensor:
     """Pairs along the last dimension as complex numbers."""
-    if input.dtype not in (dtypes.float32, dtypes.float64) or input.shape[-1:] != (2,):
+    if input._data.dtype.kind != "f" or input.shape[-1:] != (2,):
         raise RuntimeError(
-            "view_as_complex: expected float32 or float64 with a last dimension of 2, "
+            "view_as_complex: expected float16, float32 or float64 with a last dimension of 2, "
             f"got {input.dtype} of shape {input._data.shape}"
         )
     if input.stride(-1) != 1 and input.numel():

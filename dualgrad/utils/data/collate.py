@@ -16,7 +16,8 @@ __all__ = ["default_collate", "default_convert"]
 
 
 def _is_numeric(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+    is_numpys = isinstance(value, np.ndarray | np.generic)
+    return is_numpys and (value.dtype.kind in "biufc" or value.dtype.name == "bfloat16")
 
 
 def _is_sequence(value: Any) -> bool:
