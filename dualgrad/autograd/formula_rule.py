@@ -7,13 +7,16 @@ from collections.abc import Sequence
 from operator import add
 from typing import Any
 
+import numpy as np
+
 from dualgrad.autograd import buffer
 from dualgrad.autograd.rule import Rule, Tangents
 from dualgrad.autograd.specialise import Specialised
 from dualgrad.autograd.table import Entry, TableError, parse_table, table
 from dualgrad.autograd.transpose import cached_transpose
+from dualgrad.core.modes import current_mode, quiet
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
-from dualgrad.core.tensor import Tensor
+from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.families import Pointwise
 
@@ -26,10 +29,6 @@ def rule_for(primitive: Primitive) -> Rule:
     if primitive.name == "assign":
         return PRIMITIVES["view_scatter"].rule
     return FormulaRule(primitive, table().get(primitive.name) or Entry(primitive.name))
-
-
-def _itself(tensor: Tensor) -> Tensor:
-    return tensor
 
 
 class FormulaRule(Rule):
@@ -45,6 +44,8 @@ class FormulaRule(Rule):
         self._pointwise = isinstance(primitive.family, Pointwise)
         if unknown := {name for group in entry.linear for name in group} - {*primitive.operands}:
             raise TableError(f"{entry.place}: there is no operand named {unknown.pop()!r}")
+        if self._pointwise:
+            self._diagonal, self._diagonal_arrays = code.pointwise_jvps()
         self._routes = (self.route(False), self.route(True))
         self._linear = [
             [primitive.operands.index(name) for name in group] for group in entry.linear
@@ -79,16 +80,23 @@ class FormulaRule(Rule):
         result: Tensor,
         is_complex: bool,
     ) -> Tensor | None:
-        """A diagonal Jacobian is its own transpose."""
-        saved = self.capture(tangents, operands, params, result, _itself)
-        total = None
-        for position, tangent in enumerate(tangents):
-            if tangent is not None:
-                needs: list[Tensor | None] = [None] * len(tangents)
-                needs[position] = tangent
-                term = self.vjp(needs, tangent.conj() if is_complex else tangent, saved, _itself)
-                total = term[position] if total is None else total + term[position]
-        return total.conj() if is_complex and total is not None else total
+        if is_complex:
+            conjugates = [t if t is None else t.conj() for t in tangents]
+            total: Tensor = self._diagonal(conjugates, operands, params, result)
+            return total.conj()
+        on_arrays = (
+            current_mode().eager and self._diagonal_arrays is not None and result._node is None
+        )
+        for tangent in tangents:
+            on_arrays = on_arrays and (tangent is None or tangent._node is None)
+        if not on_arrays:
+            total = self._diagonal(tangents, operands, params, result)
+            return total
+        array = quiet().run(self._diagonal_arrays, tangents, operands, params, result)
+        for tangent in tangents:
+            if tangent is not None and tangent._data is array:
+                return tangent
+        return wrap(np.asarray(array))
 
     def _through_primitive(
         self, tangents: Tangents, operands: Sequence[Tensor], params: Params, result: Any

@@ -172,12 +172,44 @@ class Specialised:
             body.append(f"    {', '.join(f'grad_{o}' for o in formula.operands)} = {uses.source}")
         covered = {operand for formula in self.uses for operand in formula.operands}
         for name in sorted(set(self.primitive.operands) - covered):
-            message = f"{self.primitive.name} has no derivative for {name!r}; detach() that operand"
-            body += [f"if {self._wanted((name,))}:", f"    raise NotImplementedError({message!r})"]
+            body += [f"if {self._wanted((name,))}:", f"    {self._refusal(name)}"]
         body.append(
             f"return {gradients[0] if self.primitive.variadic else tuple_source(gradients)}"
         )
         return function_source("vjp", ("needs", "grad", "saved", "load"), body)
+
+    def pointwise_jvps(self) -> tuple[Any, Any]:
+        """For a diagonal Jacobian, which is its own transpose: on tensors, and on arrays or None."""
+        on_tensors = define("jvp", self._pointwise_source("{}"), self.on_tensors)
+        if self.on_arrays is None:
+            return on_tensors, None
+        return on_tensors, define("jvp", self._pointwise_source("{}._data"), self.on_arrays)
+
+    def _pointwise_source(self, value: str) -> str:
+        used = {name for uses in self.uses.values() for name in uses.names}
+        body = [*self._unpacking(), "_total = None"]
+        body += [f"{key} = {name}.{field}" for key, (name, field) in self.metadata.items()]
+        if value != "{}":
+            body += [f"{name} = {value.format(name)}" for name in self.tensors if name in used]
+        formulas = {name: f for f in self.uses for name in f.operands}
+        for position, name in enumerate(self.primitive.operands):
+            body += [f"if tangents[{position}] is not None:"]
+            if (formula := formulas.get(name)) is None:
+                body += [f"    {self._refusal(name)}"]
+                continue
+            body += [f"    grad = {value.format(f'tangents[{position}]')}"]
+            if "needs" in self.uses[formula].names:
+                alone = ("grad" if other == name else "None" for other in self.primitive.operands)
+                body += [f"    needs = {tuple_source(alone)}"]
+            terms = ("_term" if other == name else "_" for other in formula.operands)
+            body += [f"    {', '.join(terms)} = {self.uses[formula].source}"]
+            body += ["    _total = _term if _total is None else _total + _term"]
+        parameters = ("tangents", "operands", "params", "result")
+        return function_source("jvp", parameters, [*body, "return _total"])
+
+    def _refusal(self, operand: str) -> str:
+        message = f"{self.primitive.name} has no derivative for {operand!r}; detach() that operand"
+        return f"raise NotImplementedError({message!r})"
 
     def _handwritten_jvp(self, formula: Formula) -> Any:
         uses = _Uses(formula, ())

@@ -155,4 +155,4 @@ _NAMES: dict[str, Any] = {
 }
 #: The names in the code that is generated here and from the table.
 _RESERVED = {*_NAMES, "primitive", "family", "recording", "result", "grad", "needs"}
-_RESERVED |= {"operands", "params", "keep", "saved", "load"}
+_RESERVED |= {"operands", "params", "keep", "saved", "load", "tangents"}

@@ -141,7 +141,7 @@ class Primitive:
     def evaluate(self, ground: Ground, operands: Sequence[Tensor], params: Params) -> Any:
         """Compute the result, with no history."""
         data = ground.run(self, [operand._data for operand in operands], params)
-        if isinstance(data, tuple):
+        if self.multiple:
             return tuple(map(wrap, data))
         result = wrap(data)
         if self.family.aliases:

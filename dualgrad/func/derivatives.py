@@ -13,7 +13,8 @@ from dualgrad.core import tree
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import Interpreter, current_mode, using
 from dualgrad.core.tensor import Tensor, storage_of
-from dualgrad.ops.creation.factories import ones, zeros
+from dualgrad.ops.creation.factories import zeros
+from dualgrad.ops.promotion import constant
 
 Argnums = int | tuple[int, ...]
 
@@ -153,7 +154,7 @@ def grad_and_value(
                 f"grad: the function must return one real 0-d tensor, got {found}; "
                 "reduce it with sum(), or use jacrev or vjp"
             )
-        grads = pull([ones((), dtype=output.dtype)], False)
+        grads = pull([constant(1, output._data.dtype)], False)
         return grads[0] if isinstance(argnums, int) else grads, (output, aux) if has_aux else output
 
     return differentiated
