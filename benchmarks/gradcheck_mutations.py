@@ -101,7 +101,7 @@ def cases_by_primitive():
 
 
 def passes_dualgrad(case):
-    return dg.gradcheck(case.function, case.leaves(), raise_exception=False)
+    return dg.gradcheck.report(case.function, case.leaves(), raise_exception=False)
 
 
 def passes_pytorch(case):

@@ -179,7 +179,7 @@ class Specialised:
         return function_source("vjp", ("needs", "grad", "saved", "load"), body)
 
     def pointwise_jvps(self) -> tuple[Any, Any]:
-        """For a diagonal Jacobian, which is its own transpose: on tensors, and on arrays or None."""
+        """A diagonal Jacobian is its own transpose. The second function is for arrays, or None."""
         on_tensors = define("jvp", self._pointwise_source("{}"), self.on_tensors)
         if self.on_arrays is None:
             return on_tensors, None

@@ -3,10 +3,10 @@
 import sys
 from types import ModuleType
 
-from dualgrad.gradcheck.check import gradcheck, gradgradcheck
-from dualgrad.gradcheck.report import GradcheckError, Report
+from dualgrad.gradcheck.check import gradcheck, gradgradcheck, report, second_report
+from dualgrad.gradcheck.outcome import GradcheckError, Report
 
-__all__ = ["GradcheckError", "Report", "gradcheck", "gradgradcheck"]
+__all__ = ["GradcheckError", "Report", "gradcheck", "gradgradcheck", "report", "second_report"]
 
 
 class _CallableModule(ModuleType):

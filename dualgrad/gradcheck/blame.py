@@ -16,7 +16,7 @@ from dualgrad.core.primitive import PRIMITIVES, Params, Primitive, results_of
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.gradcheck.diagnosis import CAUSES, INNOCENT
 from dualgrad.gradcheck.examination import Options, examine
-from dualgrad.gradcheck.report import GradcheckError
+from dualgrad.gradcheck.outcome import GradcheckError
 from dualgrad.gradcheck.subject import Subject
 
 #: How many calls of one operator from one line are checked.

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ParamSpec
 
 from dualgrad.autograd.reverse import grad
 from dualgrad.core import tree
@@ -13,14 +15,16 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.gradcheck.blame import blame
 from dualgrad.gradcheck.differences import Tolerance
 from dualgrad.gradcheck.examination import Options, examine
-from dualgrad.gradcheck.report import GradcheckError, Report
+from dualgrad.gradcheck.outcome import GradcheckError, Report
 from dualgrad.gradcheck.subject import Subject, named_leaves
 from dualgrad.ops.creation.factories import zeros_like
 from dualgrad.ops.random.basic import randn
 from dualgrad.ops.shape.joining import stack
 
+P = ParamSpec("P")
 
-def gradcheck(
+
+def report(
     func: Callable[..., Any],
     inputs: Any,
     *,
@@ -42,8 +46,9 @@ def gradcheck(
     """Compare the derivatives of `func(*inputs, **kwargs)` with finite differences.
 
     It checks every tensor that requires grad, in containers and modules too, and `func`'s own
-    parameters if that is a module. The result is true and prints what was checked. A failure
-    raises `GradcheckError` with a diagnosis or, without `raise_exception`, gives a false result.
+    parameters if that is a module. `gradcheck` returns True and logs what was checked, and
+    `gradcheck.report` returns that account. A failure raises `GradcheckError` with a diagnosis or,
+    without `raise_exception`, gives a false result.
 
     An entry may be off by `atol + rtol * abs(slope)`. `eps` is the first step to try. Left out,
     `eps` and `atol` are scaled to the problem. Forward mode is checked if the function allows,
@@ -70,7 +75,7 @@ def gradcheck(
     return _check(_subject(func, inputs, kwargs), options, raise_exception)
 
 
-def gradgradcheck(
+def second_report(
     func: Callable[..., Any],
     inputs: Any,
     grad_outputs: Any = None,
@@ -125,6 +130,22 @@ def gradgradcheck(
         ("reverse",) * check_batched_grad,
     )
     return _check(subject, options, raise_exception)
+
+
+def _verdict(name: str, check: Callable[P, Report]) -> Callable[P, bool]:
+    """A plain bool, as programs written for PyTorch expect."""
+
+    @functools.wraps(check)
+    def call(*args: P.args, **kwargs: P.kwargs) -> bool:
+        account = check(*args, **kwargs)
+        logging.getLogger("dualgrad.gradcheck").info("%s", account)
+        return bool(account)
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+gradcheck, gradgradcheck = _verdict("gradcheck", report), _verdict("gradgradcheck", second_report)
 
 
 def _subject(func: Callable[..., Any], inputs: Any, kwargs: Mapping[str, Any] | None) -> Subject:

@@ -9,8 +9,8 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.types import Array
 from dualgrad.gradcheck.differences import Verdict
+from dualgrad.gradcheck.outcome import GradcheckError
 from dualgrad.gradcheck.problem import Problem
-from dualgrad.gradcheck.report import GradcheckError
 from dualgrad.gradcheck.space import Block
 
 CAUSES = {

@@ -11,8 +11,8 @@ from dualgrad.core.grad_mode import inference_mode
 from dualgrad.core.types import Array
 from dualgrad.gradcheck.diagnosis import CAUSES, diagnose
 from dualgrad.gradcheck.differences import Differences, Tolerance, Verdict
+from dualgrad.gradcheck.outcome import GradcheckError, Report
 from dualgrad.gradcheck.problem import WORTH_A_BATCH, Problem
-from dualgrad.gradcheck.report import GradcheckError, Report
 from dualgrad.gradcheck.subject import Subject
 
 #: A Jacobian of this many entries is cheap enough to compute for a better message.

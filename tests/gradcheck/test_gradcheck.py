@@ -45,14 +45,15 @@ numpy_sin = custom(dg.sin, lambda g, x: doubles(g.detach().numpy() * np.cos(x.de
 
 
 def test_it_says_what_it_checked():
-    report = dg.autograd.gradcheck(dg.mul, (leaf([1, 2]), leaf(3.0)))
+    assert dg.autograd.gradcheck(dg.sin, leaf(1.0)) is True
+    report = dg.gradcheck.report(dg.mul, (leaf([1, 2]), leaf(3.0)))
     assert report == 1 and report.modes == ("reverse", "forward")
     assert "reverse and forward mode, on every entry of the 2 by 3 Jacobian" in str(report)
     assert str(pickle.loads(pickle.dumps(report))) == str(report)
 
 
 def test_forward_mode_is_checked_where_it_exists():
-    report = gradcheck(numpy_sin, matrix())
+    report = dg.gradcheck.report(numpy_sin, matrix())
     assert report.modes == ("reverse",) and "forward mode was skipped" in str(report)
     with pytest.raises(NotImplementedError, match="jvp"):
         gradcheck(numpy_sin, matrix(), check_forward_ad=True)
@@ -98,7 +99,7 @@ def test_a_module_is_checked_by_its_parameters_and_left_as_it_was():
     model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2), nn.Dropout(0.3))
     before = {key: value.clone() for key, value in model.state_dict().items()}
     x = dg.randn(5, 3)
-    report = str(gradcheck(model, x))
+    report = str(dg.gradcheck.report(model, x))
     assert "Sequential.0.weight" in report and "promoted" in report and "same random" in report
     assert gradgradcheck(lambda net, x: net(x).tanh(), (model, x))
     assert_close(dict(model.state_dict()), before)
@@ -180,8 +181,8 @@ def test_a_tiny_flat_stretch_raises_no_alarm(function):
 
 def test_single_precision_is_promoted_or_named():
     x, weight = matrix(dtype=dg.float32), dg.randn(3, 3)
-    assert "promoted" in str(gradcheck(dg.matmul, (x, weight), atol=1e-9, rtol=1e-8))
-    assert "promoted" not in str(gradcheck(lambda x: (x @ weight).sin(), x, rtol=1e-2))
+    assert "promoted" in str(dg.gradcheck.report(dg.matmul, (x, weight), atol=1e-9, rtol=1e-8))
+    assert "promoted" not in str(dg.gradcheck.report(lambda x: (x @ weight).sin(), x, rtol=1e-2))
     error = failure(lambda x: x @ weight + 1e6, x)
     assert error.cause == "precision" and "float32" in str(error)
 
@@ -190,7 +191,7 @@ def test_entries_that_rounding_hides_are_counted():
     def f(x):
         return dg.stack([x[0].sin() + 1e15, x[1]])
 
-    assert "rounding hides 1 entries" in str(gradcheck(f, leaf([0.3, 0.7])))
+    assert "rounding hides 1 entries" in str(dg.gradcheck.report(f, leaf([0.3, 0.7])))
     assert failure(f, leaf([0.3, 0.7]), atol=1e-5).cause == "precision"
     assert failure(lambda x: f(x)[0], leaf([0.3, 0.7])).cause == "precision"
 
@@ -299,7 +300,7 @@ def test_a_detached_path_is_found(function, operator):
 
 def test_a_wrong_tangent_beside_a_right_gradient():
     triple = custom(lambda x: 3 * x, lambda g, x: 3 * g, lambda t, x: 2 * t)
-    report = gradcheck(triple, matrix(), raise_exception=False)
+    report = dg.gradcheck.report(triple, matrix(), raise_exception=False)
     assert not report and "reverse mode is right" in str(report)
     assert (report.error.mode, report.error.operator) == ("forward", "Custom")
     assert gradcheck(triple, matrix(), check_forward_ad=False)
@@ -396,7 +397,7 @@ def test_jacobians_are_batched():
 
 
 def test_fast_mode_takes_an_infinite_input():
-    report = gradcheck(lambda x: x.softmax(0), leaf([1, -math.inf, 2]), fast_mode=True)
+    report = dg.gradcheck.report(lambda x: x.softmax(0), leaf([1, -math.inf, 2]), fast_mode=True)
     assert "random directions" in str(report)
 
 
@@ -404,7 +405,9 @@ def test_a_million_elements():
     x = dg.randn(1_000_000, dtype=dg.float64, requires_grad=True)
     with pytest.raises(RuntimeError, match="fast_mode=True"):
         gradcheck(dg.sin, x)
-    assert "random directions" in str(gradcheck(lambda x: x.sin() * x.mean(), x, fast_mode=True))
+    assert "random directions" in str(
+        dg.gradcheck.report(lambda x: x.sin() * x.mean(), x, fast_mode=True)
+    )
 
 
 def test_fast_mode_finds_one_wrong_element_among_many():
@@ -418,7 +421,7 @@ def test_fast_mode_finds_one_wrong_element_among_many():
 @both_speeds
 def test_gradgradcheck(fast_mode):
     x, z = matrix(), matrix(dtype=dg.complex128)
-    report = gradgradcheck(
+    report = dg.gradcheck.second_report(
         lambda x, z: (x.sin() * z, x > 0, x.floor()), (x, z), fast_mode=fast_mode
     )
     assert report.modes == ("reverse", "forward")
