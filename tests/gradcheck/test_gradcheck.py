@@ -78,7 +78,10 @@ def test_containers_keywords_and_other_values(fast_mode):
 @both_speeds
 def test_a_closure_may_reach_the_input(fast_mode):
     x = matrix()
-    assert gradcheck(lambda _: x.sin(), x, fast_mode=fast_mode).modes == ("reverse", "forward")
+    assert dg.gradcheck.report(lambda _: x.sin(), x, fast_mode=fast_mode).modes == (
+        "reverse",
+        "forward",
+    )
     assert gradgradcheck(lambda v: x.sin() * v, x, fast_mode=fast_mode)
     assert failure(lambda _: scaled(dg.sin, 2)(x), x, fast_mode=fast_mode).cause == "factor"
 
