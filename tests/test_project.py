@@ -14,6 +14,7 @@ LAYERS = ["core", "ops", "autograd"]
 EXCEPTIONS = {
     ("core/primitive.py", "autograd"),  # A primitive reads its rule at first use.
     ("autograd/__init__.py", "gradcheck"),  # PyTorch's name for gradcheck is in autograd.
+    ("autograd/__init__.py", "func"),  # So is its name for autograd.functional.
 }
 
 

@@ -8,12 +8,14 @@ from dualgrad.autograd.reverse import backward, grad
 from dualgrad.core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 if TYPE_CHECKING:
+    from dualgrad.func import functional
     from dualgrad.gradcheck import gradcheck, gradgradcheck
 
 __all__ = [
     "backward",
     "grad",
     "forward_ad",
+    "functional",
     "Function",
     "FunctionCtx",
     "once_differentiable",
@@ -31,4 +33,8 @@ def __getattr__(name: str) -> Any:
         from dualgrad.gradcheck import check
 
         return getattr(check, name)
+    if name == "functional":
+        from dualgrad.func import functional
+
+        return functional
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,6 +13,7 @@ from dualgrad.core import tree
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import Interpreter, current_mode, using
 from dualgrad.core.tensor import Tensor, storage_of
+from dualgrad.func.influence import Influence
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.promotion import constant
 
@@ -31,6 +32,13 @@ def _split_aux(name: str, output: Any, has_aux: bool) -> tuple[Any, Any]:
     if has_aux and not (isinstance(output, tuple) and len(output) == 2):
         raise RuntimeError(f"{name}: with has_aux=True the function must return (output, aux)")
     return output if has_aux else (output, None)
+
+
+def _matching(name: str, role: str, model_role: str, model: Any, given: Any) -> Any:
+    try:
+        return tree.tree_map(functools.partial(check_tangent, name), model, given)
+    except ValueError as error:
+        raise RuntimeError(f"{name}: the {role} must match the {model_role}: {error}") from None
 
 
 def _released(level: Interpreter, values: Any) -> Any:
@@ -63,22 +71,27 @@ def _unshared(values: Any) -> Any:
 
 
 def jvp(
-    func: Callable[..., Any], primals: Any, tangents: Any, *, has_aux: bool = False
+    func: Callable[..., Any],
+    primals: Any,
+    tangents: Any,
+    *,
+    strict: bool = False,
+    has_aux: bool = False,
 ) -> tuple[Any, ...]:
     """`func(*primals)`, and its derivative in the direction of `tangents`, by forward mode.
 
     Both are tuples with an entry for each argument, or bare tensors for a single argument.
+    With `strict`, a result that does not depend on them is an error, and not a zero.
     """
     primals, tangents = ((x,) if isinstance(x, Tensor) else x for x in (primals, tangents))
-    try:
-        checked = tree.tree_map(functools.partial(check_tangent, "jvp"), primals, tangents)
-    except ValueError as error:
-        raise RuntimeError(f"jvp: the tangents must match the primals: {error}") from None
+    checked = _matching("jvp", "tangents", "primals", primals, tangents)
     primals, checked = _unshared((primals, checked))
     with Dual() as level:
         output, aux = _split_aux("jvp", func(*tree.tree_map(level.pack, primals, checked)), has_aux)
         pairs = [level.unpack(each) for each in _tensor_leaves("jvp", "results", output)]
         aux = _released(level, aux)
+    if strict and any(tangent is None for _, tangent in pairs):
+        raise RuntimeError("jvp: a result does not depend on the primals; strict=False gives zeros")
     values = tree.with_leaves(output, [primal for primal, _ in pairs])
     pushed = tree.with_leaves(output, [_or_zeros(tangent, primal) for primal, tangent in pairs])
     return (values, pushed, aux) if has_aux else (values, pushed)
@@ -110,14 +123,40 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     """`func(*primals)`, and a function from its cotangents to those of `primals`."""
     output, pull, aux = _record("vjp", func, primals, has_aux)
 
-    def pull_checked(cotangents: Any, retain_graph: bool = True) -> Any:
-        try:
-            checked = tree.tree_map(functools.partial(check_tangent, "vjp"), output, cotangents)
-        except ValueError as error:
-            raise RuntimeError(f"vjp: the cotangents must match the results: {error}") from None
-        return pull(tree.leaves(checked), retain_graph)
+    def pull_checked(
+        cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
+    ) -> Any:
+        checked = _matching("vjp", "cotangents", "results", output, cotangents)
+        if create_graph is None:
+            return pull(tree.leaves(checked), retain_graph)
+        with using(current_mode().with_grad(create_graph)):
+            return pull(tree.leaves(checked), retain_graph)
 
     return (output, pull_checked, aux) if has_aux else (output, pull_checked)
+
+
+def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+    """`func(*primals)`, and a function from tangents of `primals` to those of the result.
+
+    `func` runs once. Each later call runs only the linear part, as the transpose of the pullback.
+    """
+    output, pull, _ = _record("linearize", func, primals, False)
+    results = tree.leaves(output)
+    seeds = [_or_zeros(None, result) for result in results if result.dtype.is_inexact]
+
+    def by_result(values: Any) -> list[Any]:
+        remaining = iter(values)
+        return [next(remaining) if x.dtype.is_inexact else _or_zeros(None, x) for x in results]
+
+    refusal = "linearize: a custom backward reads its gradient, so it has no transpose; use jvp"
+    with Influence(seeds, refusal):
+        _, push, _ = _record("linearize", lambda *x: pull(by_result(x), False), (*seeds,), False)
+
+    def linear(*tangents: Any) -> Any:
+        checked = _matching("linearize", "tangents", "primals", primals, tangents)
+        return tree.with_leaves(output, by_result(push(tree.leaves(checked), True)))
+
+    return output, linear
 
 
 def choose_arguments(

@@ -13,13 +13,19 @@ from dualgrad.func.mapping import vmap
 from dualgrad.ops.creation.factories import iota
 
 
-def _basis(name: str, values: Any) -> Any:
-    """Like `values` with a leading dimension, along which the 1 visits every element."""
+def real_leaves(name: str, values: Any) -> list[Tensor]:
+    """The tensors in `values`, which must be of the kind that has a Jacobian."""
     leaves = tree.leaves(values)
     for leaf in leaves:
         if not isinstance(leaf, Tensor) or not leaf.is_floating_point():
             found = leaf.dtype if isinstance(leaf, Tensor) else type(leaf).__name__
             raise RuntimeError(f"{name}: expected real floating-point tensors, got {found}")
+    return leaves
+
+
+def basis(name: str, values: Any) -> Any:
+    """Like `values` with a leading dimension, along which the 1 visits every element."""
+    leaves = real_leaves(name, values)
     rows, start, blocks = iota(sum(leaf.numel() for leaf in leaves))[:, None], 0, []
     for leaf in leaves:
         block = rows == iota(leaf.numel()) + start
@@ -28,8 +34,8 @@ def _basis(name: str, values: Any) -> Any:
     return tree.with_leaves(values, blocks)
 
 
-def _blocks(stacked: Tensor, dim: int, values: Any) -> list[Tensor]:
-    """Undo `_basis` along one dimension: a block for each leaf of `values`, in its shape."""
+def split_like(stacked: Tensor, dim: int, values: Any) -> list[Tensor]:
+    """Undo `basis` along one dimension: a block for each leaf of `values`, in its shape."""
     leaves, shape = tree.leaves(values), stacked.shape
     parts = stacked.split([leaf.numel() for leaf in leaves], dim)
     return [
@@ -59,10 +65,10 @@ def jacfwd(
             return jvp(partial, chosen, tangents, has_aux=has_aux)[1:]
 
         def by_input(stacked: Tensor) -> Any:
-            return tree.with_leaves(inputs, _blocks(stacked, stacked.ndim - 1, inputs))
+            return tree.with_leaves(inputs, split_like(stacked, stacked.ndim - 1, inputs))
 
         out_dims = (-1, None) if has_aux else -1
-        columns, *aux = vmap(column, 0, out_dims, randomness)(_basis("jacfwd", chosen))
+        columns, *aux = vmap(column, 0, out_dims, randomness)(basis("jacfwd", chosen))
         blocks = tree.tree_map(by_input, columns)
         return (blocks, *aux) if has_aux else blocks
 
@@ -86,9 +92,9 @@ def jacrev(
         partial, chosen = choose_arguments("jacrev", func, argnums, args, kwargs)
         inputs = chosen[0] if isinstance(argnums, int) else chosen
         output, pull, *aux = vjp(partial, *chosen, has_aux=has_aux)
-        rows = vmap(pull, chunk_size=chunk_size)(_basis("jacrev", output))
+        rows = vmap(pull, chunk_size=chunk_size)(basis("jacrev", output))
         by_output = zip(
-            *[_blocks(stacked, 0, output) for stacked in tree.leaves(rows)], strict=True
+            *[split_like(stacked, 0, output) for stacked in tree.leaves(rows)], strict=True
         )
         blocks = tree.with_leaves(output, [tree.with_leaves(inputs, row) for row in by_output])
         return (blocks, *aux) if has_aux else blocks

@@ -2,15 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dualgrad.autograd.batching import Batching
+from dualgrad.autograd.call import Call
 from dualgrad.core import tree
 from dualgrad.core.generator import get_rng_state, set_rng_state
+from dualgrad.core.modes import Interpreter
+from dualgrad.core.primitive import Params, Primitive
 from dualgrad.core.tensor import Tensor
+from dualgrad.ops.families import Random
 from dualgrad.ops.shape.joining import cat
+
+
+class _SameDraws(Interpreter):
+    """Hands each later chunk the random numbers that the first one drew, from any generator."""
+
+    name = "vmap"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.drawn: list[Tensor] = []
+        self.position = 0
+
+    def apply(
+        self, primitive: Primitive, operands: Sequence[Tensor], params: Params, grad: bool
+    ) -> Any:
+        is_opaque = isinstance(primitive, Call)  # A custom Function draws out of this one's sight.
+        if not (is_opaque or isinstance(primitive.family, Random)):
+            return primitive.bind(operands, params)
+        self.position += 1
+        if self.position > len(self.drawn):
+            self.drawn.append(get_rng_state() if is_opaque else primitive.bind(operands, params))
+            return primitive.bind(operands, params) if is_opaque else self.drawn[-1].clone()
+        if not is_opaque:
+            return self.drawn[self.position - 1].clone()
+        later = get_rng_state()
+        set_rng_state(self.drawn[self.position - 1])
+        try:
+            return primitive.bind(operands, params)
+        finally:
+            set_rng_state(later)
 
 
 def _dims_of_leaves(name: str, dims: Any, values: Any) -> list[int | None]:
@@ -75,13 +110,13 @@ def vmap(
         if step == sizes[0]:
             output, stacks = run(step, wholes)
         else:
-            chunks, state = [], get_rng_state() if randomness == "same" else None
-            for start in range(0, sizes[0], step):
-                if state is not None:
-                    set_rng_state(state)
-                parts = {i: whole[start : start + step] for i, whole in wholes.items()}
-                output, stacks = run(min(step, sizes[0] - start), parts)
-                chunks.append([stack for stack, _ in stacks])
+            chunks, draws = [], _SameDraws()
+            with draws if randomness == "same" else contextlib.nullcontext():
+                for start in range(0, sizes[0], step):
+                    draws.position = 0
+                    parts = {i: whole[start : start + step] for i, whole in wholes.items()}
+                    output, stacks = run(min(step, sizes[0] - start), parts)
+                    chunks.append([stack for stack, _ in stacks])
             stacks = [
                 (x if dim is None else cat([chunk[i] for chunk in chunks]), dim)
                 for i, (x, dim) in enumerate(stacks)
