@@ -165,14 +165,21 @@ class Graph:
         dims = tuple([dim for dim in dims if node.shape[dim] != 1])
         if not dims:
             return node
-        first = next(dim for dim, size in enumerate(node.shape) if size != 1)
-        size, shape = node.shape[first], shapes.kept(node.shape, dims)
+        shape, first = shapes.kept(node.shape, dims), dims[0]
+        size, is_outermost = node.shape[first], math.prod(node.shape[:first]) == 1
         parts = next((n for n in (8, 6, 4, 10, 2, 9, 3, 5, 7) if size % n == 0 and size > 4 * n), 0)
-        if parts and first in dims and node.size >= LARGE_REDUCTION:
+        if parts and node.size >= LARGE_REDUCTION and (is_outermost or size > 4 * math.prod(shape)):
             # Reducing parts first gives threads something to share, in an order that is fixed.
-            split = (*node.shape[:first], parts, size // parts, *node.shape[first + 1 :])
-            partial = self.reduce(name, self.reshape(node, split), [dim + 1 for dim in dims])
-            return self.reshape(self.reduce(name, partial, [first]), shape)
+            split = self.reshape(
+                node, (*shape[:first], parts, size // parts, *node.shape[first + 1 :])
+            )
+            split = self.permute(split, [first, *range(first), *range(first + 1, len(shape) + 1)])
+            partial = self._reduced(name, split, [dim + 1 for dim in dims])
+            return self.reshape(self._reduced(name, partial, [0]), shape)
+        return self._reduced(name, node, dims)
+
+    def _reduced(self, name: str, node: Node, dims: Sequence[int]) -> Node:
+        shape, dims = shapes.kept(node.shape, dims), tuple(dims)
         return self.node("reduce", [node], (name, dims), shape, node.dtype)
 
     def cat(self, parts: Sequence[Node], dim: int) -> Node:

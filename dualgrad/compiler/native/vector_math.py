@@ -7,7 +7,7 @@ below the rounding error.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -68,17 +68,29 @@ def _split_exp(x: Value, small: Value | None = None) -> tuple[Value, Value]:
     return n, (r * r).fma(polynomial(r, series), r)
 
 
+def _patched(value: Value, is_rare: Value, careful: Callable[[], Value]) -> Value:
+    """`value`, but `careful()` in the rare lanes. That runs only if there is one."""
+    result = value.code.stack(value.scalar, value.lanes)
+    result.store(value)
+    with value.code.when(is_rare.any()):
+        result.store(is_rare.select(careful(), value))
+    return result.load(value.scalar, value.lanes)
+
+
 def exp(x: Value) -> Value:
     form = _FORMATS[x.scalar]
-    reach = (form.bias + form.mantissa + 2) * math.log(2)
-    n, q = _split_exp(clamp(x, -reach, reach))
-    return _scaled(q + 1, n)
+    vanishes = x < -(form.bias + form.mantissa + 2) * math.log(2)
+    x = vanishes.select(0, x)  # Masks make this common, and arithmetic that underflows is slow.
+    n, q = _split_exp(x)
 
+    def near_the_ends() -> Value:
+        """Scaling in two halves lets the result overflow, or become denormal, by itself."""
+        half = nearest_multiple(n, 0.5)
+        scaled = (q + 1) * _power_of_two(half) * _power_of_two(n - half)
+        return (n > form.bias + 1).select(math.inf, scaled)
 
-def _scaled(x: Value, n: Value) -> Value:
-    """x * 2**n. Scaling in two halves lets the result overflow, or become denormal, by itself."""
-    half = nearest_multiple(n, 0.5)
-    return x * _power_of_two(half) * _power_of_two(n - half)
+    is_extreme = n.intrinsic("fabs") > form.bias - 2
+    return vanishes.select(0, _patched((q + 1) * _power_of_two(n), is_extreme, near_the_ends))
 
 
 def _moderate_expm1(x: Value) -> Value:
@@ -153,7 +165,7 @@ def _erfc_of_size(size: Value) -> Value:
     top = (size.convert("bitcast", "i32") & -4096).convert("bitcast", "float")
     n, q = _split_exp(-(top * top), (top - size) * (top + size))
     rest = polynomial(size / (size + 2), _erfc_coefficients()) / size.fma(2, 1)
-    return _scaled(q.fma(rest, rest), n)
+    return q.fma(rest, rest) * _power_of_two(n + 64) * 2.0**-64
 
 
 def erfc(x: Value) -> Value:
@@ -190,13 +202,8 @@ def _sine(name: str, x: Value, quarter_turns: int) -> Value:
     bits = (n + (_shifter(n) + quarter_turns)).convert("bitcast", "i64").convert("trunc", "i32")
     value = (bits & 1).equals(0).select(sine, cosine)
     value = (bits & 2).equals(0).select(value, -value)
-
-    result = x.code.stack(x.scalar, x.lanes)
-    result.store(value if quarter_turns else x.equals(0).select(x, value))
-    is_huge = x.intrinsic("fabs") > 1e5
-    with x.code.when(is_huge.any()):
-        result.store(is_huge.select(from_libm(name, x), result.load(x.scalar, x.lanes)))
-    return result.load(x.scalar, x.lanes)
+    value = value if quarter_turns else x.equals(0).select(x, value)
+    return _patched(value, x.intrinsic("fabs") > 1e5, lambda: from_libm(name, x))
 
 
 def sin(x: Value) -> Value:
