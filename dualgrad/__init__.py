@@ -12,7 +12,9 @@ from dualgrad.compiler import get_num_threads, set_num_threads
 from dualgrad.constants import *
 from dualgrad.core.devices import device, layout, memory_format
 from dualgrad.core.dtypes import (
+    bfloat16,
     can_cast,
+    complex32,
     complex64,
     complex128,
     dtype,
@@ -54,6 +56,7 @@ from dualgrad.func import vmap
 from dualgrad.gradcheck import gradgradcheck
 from dualgrad.ops.capacity import OutOfMemoryError
 from dualgrad.ops.creation.legacy import (
+    BFloat16Tensor,
     BoolTensor,
     ByteTensor,
     CharTensor,
@@ -75,9 +78,9 @@ __all__ = [
     "dtype", "finfo", "iinfo", "can_cast", "promote_types",
     "get_default_dtype", "set_default_dtype",
     "uint8", "int8", "int16", "int32", "int64",
-    "float16", "float32", "float64", "complex64", "complex128",
+    "float16", "bfloat16", "float32", "float64", "complex32", "complex64", "complex128",
     "BoolTensor", "ByteTensor", "CharTensor", "ShortTensor", "IntTensor", "LongTensor",
-    "HalfTensor", "FloatTensor", "DoubleTensor",
+    "HalfTensor", "BFloat16Tensor", "FloatTensor", "DoubleTensor",
     "Generator", "default_generator", "manual_seed", "seed", "initial_seed",
     "get_rng_state", "set_rng_state",
     "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled",
@@ -87,6 +90,7 @@ __all__ = [
 # fmt: on
 
 if TYPE_CHECKING:
+    from dualgrad import amp as amp
     from dualgrad import backends as backends
     from dualgrad import cuda as cuda
     from dualgrad import distributed as distributed
@@ -95,6 +99,10 @@ if TYPE_CHECKING:
     from dualgrad import serialization as serialization
     from dualgrad import testing as testing
     from dualgrad import utils as utils
+    from dualgrad.amp import GradScaler as GradScaler
+    from dualgrad.amp import autocast as autocast
+    from dualgrad.amp import get_autocast_dtype as get_autocast_dtype
+    from dualgrad.amp import is_autocast_enabled as is_autocast_enabled
     from dualgrad.gradcheck import gradcheck
     from dualgrad.operators import *
     from dualgrad.serialization import load as load
@@ -103,6 +111,8 @@ else:
 
     def __getattr__(name):
         """Load a subpackage at its first use, which keeps `import dualgrad` quick."""
+        if name in ("autocast", "GradScaler", "is_autocast_enabled", "get_autocast_dtype"):
+            return getattr(__getattr__("amp"), name)
         if name in ("save", "load"):
             return getattr(__getattr__("serialization"), name)
         if name.isidentifier() and not name.endswith("__") and _find_spec(f"{__name__}.{name}"):

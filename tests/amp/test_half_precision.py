@@ -6,13 +6,13 @@ import pickle
 import subprocess
 import sys
 
-import dualgrad.nn.functional as F
 import ml_dtypes
 import numpy as np
 import pytest
 
 import dualgrad as dg
-from dualgrad.core.dtypes import bfloat16, complex32, float16
+from dualgrad import bfloat16, complex32, float16
+from dualgrad import functional as F
 from dualgrad.utils.checkpoint import checkpoint
 from tests.samples import OPS
 from tools.generate import ROOT
