@@ -17,6 +17,7 @@ from dualgrad.autograd.saved import Overwritten, load_array, load_tensor
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.modes import quiet
 from dualgrad.core.node import Hooks, Node
+from dualgrad.core.rows import ELEMENTS, native
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array, DType, Shape
 
@@ -137,7 +138,9 @@ class ArrayBackward(Backward):
             return [g if g is None else self.enter(g) for g in found]
         if type(grad) is Buffer and not rule.takes_buffer:
             grad = grad.dense()
-        grads = [*rule.vjp_arrays(needs, grad, node.saved, load_array)]
+        is_large = rule.primitive.rows is ELEMENTS and grad.size >= ELEMENTS.least
+        grads = native().run_formula(rule, needs, grad, node.saved) if is_large else None
+        grads = grads or [*rule.vjp_arrays(needs, grad, node.saved, load_array)]
         for position, edge in enumerate(needs):
             if edge is not None and (g := grads[position]) is not None:
                 if g.shape != edge.shape:

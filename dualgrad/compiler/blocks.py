@@ -19,8 +19,6 @@ from dualgrad.core.modes import EAGER, using
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
 
-#: A block of about this many elements keeps a program's intermediates in the nearest caches.
-BLOCK = 4096
 #: How many programs one signature may have, if it branches on a number or needs its value.
 MAX_PROGRAMS = 4
 #: The blocks' parts of a summed result may take this many elements more than the operands do.
@@ -41,7 +39,9 @@ class _Blocked:
         with using(EAGER.mode(False, False, False)), tracer:
             with_rows, sums = function([wrap(array) for array in arrays], stand_ins)
         outputs = [tracer.value_of(tensor._data) for tensor in (*with_rows, *sums)]
-        self.outputs = [(node.shape, node.dtype) for node in outputs]
+        #: What one block gives. A sum counts as one row.
+        self.outputs = [(x._data.shape, x._data.dtype) for x in with_rows]
+        self.outputs += [((1, *x._data.shape), x._data.dtype) for x in sums]
         self.sums = len(sums)
         self.sum_size = sum(tensor.numel() for tensor in sums)
 
@@ -72,18 +72,23 @@ def run_blocks(
     shared: Sequence[Array],
     numbers: Sequence[float],
     lead: int,
+    block: int,
 ) -> list[Array] | None:
     """The function's results, or None if the plain way has to compute them or raise its error.
 
     The first `lead` dimensions of `rows` count the rows. `key` stands for the function.
     """
-    leading = rows[0].shape[:lead]
-    total, height = math.prod(leading), max(BLOCK // math.prod(rows[0].shape[lead:]), 1)
-    flat = [np.ascontiguousarray(x).reshape(total, *x.shape[lead:]) for x in rows]
-    shared = [np.asarray(x, order="C") for x in shared]
-    programs = _programs(
-        key, *[(x.shape[1:], x.dtype) for x in flat], *[(x.shape, x.dtype) for x in shared]
-    )
+    leading, flat, signature = rows[0].shape[:lead], [], [key]
+    total = math.prod(leading)
+    for array in rows:
+        if array.shape[:lead] != leading:
+            return None
+        signature += (array.shape[lead:], array.dtype)
+        flat.append(np.ascontiguousarray(array).reshape(total, *signature[-2]))
+    for array in shared:
+        signature += (array.shape, array.dtype)
+    height, shared = block * total // rows[0].size or 1, [np.asarray(x, order="C") for x in shared]
+    programs = _programs(*signature)
     for blocked in programs:
         if type(inputs := blocked.numbers(*numbers)) is not Miss:
             break
@@ -98,28 +103,29 @@ def run_blocks(
         programs.append(blocked)
         inputs = blocked.numbers(*numbers)
 
-    whole, rest = divmod(total, height)
-    if blocked.run is None or whole * blocked.sum_size > sum(x.size for x in flat) + SPARE:
+    (whole, rest), run = divmod(total, height), blocked.run
+    if run is None or whole * blocked.sum_size > rows[0].size + rows[-1].size + SPARE:
         return None
-    outputs = [np.empty((whole + bool(rest), *shape), dtype) for shape, dtype in blocked.outputs]
-    fixed, constants = (*shared, *inputs), blocked.program.constants
-    status = blocked.run(np.array(whole), *flat, *fixed, *outputs, constants) if whole else 0
+    count, split = whole + (rest > 0), len(blocked.outputs) - blocked.sums
+    outputs = [np.empty((count * shape[0], *shape[1:]), dtype) for shape, dtype in blocked.outputs]
+    constants = blocked.program.constants
+    status = run(np.array(whole), *flat, *shared, *inputs, *outputs, constants) if whole else 0
     if rest:
         tails = [_filled_up(x[-rest:], height) for x in flat]
         if blocked.sums:
             tails[-1][rest:] = 0
-        status |= blocked.run(np.array(1), *tails, *fixed, *[x[whole:] for x in outputs], constants)
+        ends = [x[len(x) // count * whole :] for x in outputs] if whole else outputs
+        status |= run(_ONE, *tails, *shared, *inputs, *ends, constants)
     if status:
         return None
-    split = len(outputs) - blocked.sums
-    with_rows = [_cut(x, total).reshape((*leading, *x.shape[2:])) for x in outputs[:split]]
-    return [*with_rows, *(np.asarray(np.add.reduce(x)) for x in outputs[split:])]
+    results = [x[:total].reshape(leading + x.shape[1:]) for x in outputs[:split]]
+    return results + [np.asarray(np.add.reduce(x)) for x in outputs[split:]]
 
 
 def _filled_up(rows: Array, height: int) -> Array:
     """A whole block, in which the last row repeats."""
-    return rows.take(np.arange(height), 0, mode="clip")
+    return rows.take(_positions(height), 0, None, "clip")
 
 
-def _cut(blocks: Array, total: int) -> Array:
-    return blocks.reshape(-1, *blocks.shape[2:])[:total]
+_positions = functools.lru_cache(64)(np.arange)
+_ONE = np.array(1)

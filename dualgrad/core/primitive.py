@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualgrad.core.modes import Ground, quiet
-from dualgrad.core.rows import LARGE, Rows, native
+from dualgrad.core.rows import Rows, native
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 
@@ -108,14 +108,16 @@ class Primitive:
     @cached_property
     def eager_kernel(self) -> Callable[..., Any]:
         """The kernel, or for large operands its native code if it has `rows`."""
-        kernel = self.kernel
+        if self.rows is None:
+            return self.kernel
+        kernel, rows = self.kernel, self.rows
 
-        def by_size(first: Any, *rest: Any) -> Any:
-            if getattr(first, "size", 0) < LARGE:
-                return kernel(first, *rest)
-            return native().run_primitive(self, first, *rest)
+        def by_size(*args: Any) -> Any:
+            if getattr(args[0], "size", 0) < rows.least:
+                return kernel(*args)
+            return native().run_primitive(self, *args)
 
-        return by_size if self.rows else kernel
+        return by_size
 
     def bind(self, operands: Sequence[Tensor], params: Params) -> Any:
         """Call the primitive under the current interpreter."""

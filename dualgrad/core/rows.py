@@ -18,9 +18,6 @@ from dualgrad.core.modes import current_mode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: The elements in the first operand from which native code is worth its fixed cost.
-LARGE = 1 << 15
-
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -32,6 +29,10 @@ class Rows:
     count: int = 1
     #: Whether the result has no rows but is their sum. It must be linear in the last operand.
     summed: bool = False
+    #: The elements in the first operand from which native code is worth its fixed cost.
+    least: int = 1 << 15
+    #: About how many of them a block has, which keeps its intermediates in the nearest caches.
+    block: int = 4096
 
 
 ELEMENTS = Rows()
@@ -49,7 +50,7 @@ def fused(rows: Rows = ELEMENTS) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         @functools.wraps(function)
         def call(input: Any, *args: Any, **kwargs: Any) -> Any:
-            if current_mode().eager and getattr(input._data, "size", 0) >= LARGE:
+            if current_mode().eager and getattr(input._data, "size", 0) >= rows.least:
                 return native().call_composite(function, rows, (input, *args), kwargs)
             return function(input, *args, **kwargs)
 

@@ -6,9 +6,8 @@ import dualgrad.nn.functional as F
 import pytest
 
 import dualgrad as dg
-from dualgrad.compiler import blocks
+from dualgrad.compiler import blocks, eager
 from dualgrad.compiler.native import jit
-from dualgrad.core import primitive, rows
 from tests.helpers import assert_close
 
 LARGE = (7, 4999)
@@ -17,6 +16,7 @@ CASES = {
     "leaky_relu": (lambda x: F.leaky_relu(x, negative_slope=0.3), [LARGE]),
     "softplus": (lambda x: F.softplus(x, 2.0, 3.0), [LARGE]),
     "in place": (lambda x: F.elu(x * 1, inplace=True), [LARGE]),
+    "relu and tanh": (lambda x: x.relu().tanh(), [LARGE]),
     "erf": (dg.erf, [LARGE]),
     "logaddexp": (dg.logaddexp, [LARGE, LARGE]),
     "layer_norm": (
@@ -46,8 +46,7 @@ def test_agrees_with_the_plain_definition(name, monkeypatch):
     blocks._programs.cache_clear()
     got = derivatives(function, args)
     assert blocks._programs.cache_info().currsize
-    for module in (rows, primitive):
-        monkeypatch.setattr(module, "LARGE", 1 << 60)
+    monkeypatch.setattr(eager, "run_blocks", lambda *_: None)
     assert_close(got, derivatives(function, args), 1e-9)
 
 

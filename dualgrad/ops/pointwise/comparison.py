@@ -7,6 +7,7 @@ from typing import Any, overload
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import ORDERED, REAL, Comparison, Pointwise
@@ -116,7 +117,7 @@ def minimum(input: Array, other: Array) -> Array:
 
 
 @operator(METHOD | INPLACE)
-@primitive(REAL)
+@primitive(REAL, rows=ELEMENTS)
 def relu(input: Array) -> Array:
     """Each element if it is positive, else zero."""
     return np.maximum(input, 0)
