@@ -13,7 +13,6 @@ from dualgrad.core import tree
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import Interpreter, current_mode, using
 from dualgrad.core.tensor import Tensor, storage_of
-from dualgrad.func.influence import Influence
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.promotion import constant
 
@@ -148,9 +147,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
         remaining = iter(values)
         return [next(remaining) if x.dtype.is_inexact else _or_zeros(None, x) for x in results]
 
-    refusal = "linearize: a custom backward reads its gradient, so it has no transpose; use jvp"
-    with Influence(seeds, refusal):
-        _, push, _ = _record("linearize", lambda *x: pull(by_result(x), False), (*seeds,), False)
+    _, push, _ = _record("linearize", lambda *x: pull(by_result(x), False), (*seeds,), False)
 
     def linear(*tangents: Any) -> Any:
         checked = _matching("linearize", "tangents", "primals", primals, tangents)

@@ -69,6 +69,24 @@ def test_the_operator_and_the_dense_jacobian(rows):
     assert_close(operator @ (V + 1j * X), want @ (V + 1j * X))
 
 
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_change_to_a_module_is_seen(is_sparse):
+    class Energy(dg.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.shift = dg.nn.Parameter(doubles(V)), 1
+
+        def forward(self, x):
+            return (self.weight * x * x.roll(self.shift) ** 2).sum()
+
+    f = to_scipy(energy := Energy(), sparse=is_sparse)
+    for energy.shift in (1, 2, 1):
+        energy.weight.data.mul_(2)
+        want = dg.func.hessian(energy)(doubles(X)).detach()
+        assert_close((f.hess(X) @ V, f.hessp(X, V)), [want.numpy() @ V] * 2)
+    assert energy.weight.grad is None
+
+
 def test_arrays_are_shared_with_nobody():
     constant, x = doubles(V), X.copy()
     for f in map(to_scipy, (lambda x: constant, lambda x: x, lambda x: x.mul_(2))):

@@ -218,5 +218,7 @@ def test_refusals():
     for f, argument in ((dg.sin, x.long()), (lambda x: x * 1j, x)):
         with pytest.raises(RuntimeError, match="expected real floating-point tensors"):
             func.sparse_jacobian(f)(argument)
+    with pytest.raises(RuntimeError, match="hold no tensor"):
+        func.sparse_jacobian(diffusion)([])
     with pytest.raises(dg.OutOfMemoryError, match="the sparsity pattern after"):
         func.sparse_jacobian(lambda x: x - x.mean())(dg.zeros(1_000_000))

@@ -135,8 +135,8 @@ def test_linearize_refuses_a_backward_that_leaves_dualgrad():
         forward = staticmethod(lambda ctx, x: x * 2)
         backward = staticmethod(lambda ctx, grad: dg.tensor(grad.detach().numpy() * 2))
 
-    with pytest.raises(RuntimeError, match="reads its gradient"):
-        func.linearize(Double.apply, doubles(X))
+    with pytest.raises(NotImplementedError, match="leaves dualgrad"):
+        func.linearize(Double.apply, doubles(X))[1](doubles(Y))
 
 
 def test_strict_jvp_and_a_pullback_without_a_graph():

@@ -68,7 +68,9 @@ def _columns(func: Callable[..., Any], argnums: Argnums, args: tuple[Any, ...]) 
             f"{_NAME}: a SciPy array cannot go through {levels[-1].name}; use jacfwd"
         )
     _, chosen = choose_arguments(_NAME, func, argnums, args, {})
-    return sum(x.numel() for x in real_leaves(_NAME, chosen))
+    if not (leaves := real_leaves(_NAME, chosen)):
+        raise RuntimeError(f"{_NAME}: the arguments at argnums={argnums} hold no tensor")
+    return sum(x.numel() for x in leaves)
 
 
 def _one_colour(columns: int) -> tuple[Tensor, int]:

@@ -36,10 +36,7 @@ def pattern_of(trace: TangentTrace, shape: tuple[int, int]) -> Matrix:
             if source is not None:
                 part = reach[source]
                 for factor in _rule_for(step)(step, position):
-                    entries = int(np.diff(part.indptr)[factor.tocsr().indices].sum())
-                    name = f"the sparsity pattern after {step.primitive.name}"
-                    check_fits(name, (min(entries, factor.shape[0] * shape[1]),), dtypes.int64)
-                    part = factor.tocsr() @ part
+                    part = _composed(step, factor.tocsr(), part)
                 parts.append(part)
         reach[number] = functools.reduce(lambda a, b: a + b, parts)
         for source in {*step.sources}:
@@ -48,6 +45,13 @@ def pattern_of(trace: TangentTrace, shape: tuple[int, int]) -> Matrix:
     pattern = sparse.csr_array(shape, dtype=bool) if trace.output is None else reach[trace.output]
     pattern.sort_indices()
     return pattern
+
+
+def _composed(step: Step, factor: Matrix, reach: Matrix) -> Matrix:
+    entries = int(np.diff(reach.indptr)[factor.indices].sum())
+    most = min(entries, factor.shape[0] * reach.shape[1])
+    check_fits(f"the sparsity pattern after {step.primitive.name}", (most,), dtypes.int64)
+    return factor @ reach
 
 
 def _rule_for(step: Step) -> Rule:
@@ -251,6 +255,9 @@ def _convolution(step: Step, position: int) -> list[Matrix]:
 
 @_rule("resample")
 def _resampling(step: Step, position: int) -> list[Matrix]:
-    maps, transposed = step.params
-    matrices = [_joining(*axis.entries()[:2], (axis.length, axis.size)) for axis in maps]
-    return _by_axis(step.shapes[0], [matrix.T if transposed else matrix for matrix in matrices])
+    (maps, transposed), matrices = step.params, []
+    for axis in maps:
+        rows, columns, _ = axis.entries()
+        matrix = _joining(rows, columns, (axis.length, axis.size))
+        matrices.append(matrix.T if transposed else matrix)
+    return _by_axis(step.shapes[0], matrices)

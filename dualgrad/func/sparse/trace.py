@@ -15,11 +15,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dualgrad.core.aliasing import refresh
+from dualgrad.core.modes import Interpreter
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive, results_of
-from dualgrad.core.tensor import Tensor, tag, tag_of
+from dualgrad.core.tensor import Tensor, storage_of, tag, tag_of
 from dualgrad.core.types import Shape
-from dualgrad.func.influence import Influence
-from dualgrad.ops.families import Pointwise
+from dualgrad.ops.families import Pointwise, Random
+from dualgrad.ops.writes import ASSIGN
 
 
 class Step(NamedTuple):
@@ -50,13 +51,19 @@ class Step(NamedTuple):
 SEED = -1
 
 
-class TangentTrace(Influence):
-    """A level to put under the dual one. Its tags are the numbers of steps."""
+class TangentTrace(Interpreter):
+    """A level to put under the dual one. Its tags are the numbers of steps.
+
+    With a `refusal`, it raises that if Python reads a value which varies with the inputs.
+    """
 
     name = "sparse Jacobian"
 
     def __init__(self, inputs: Iterable[Tensor], seed: Tensor, refusal: str | None) -> None:
-        super().__init__(inputs, refusal)
+        super().__init__()
+        self.refusal = refusal
+        #: The memory whose values are random or depend on the inputs, even through `detach`.
+        self.varying = set(map(storage_of, inputs))
         self.steps: dict[int, Step] = {}
         self.output: int | None = None
         tag(seed, self, SEED)
@@ -64,14 +71,17 @@ class TangentTrace(Influence):
     def apply(
         self, primitive: Primitive, operands: Sequence[Tensor], params: Params, grad: bool
     ) -> Any:
-        result = super().apply(primitive, operands, params, grad)
+        result = primitive.bind(operands, params)
+        if isinstance(primitive.family, Random) or any(map(self._varies, operands)):
+            changed = operands[:1] if primitive is ASSIGN else results_of(result)
+            self.varying.update(map(storage_of, changed))
         sources = [tag_of(operand, self) for operand in operands]
         if sources.count(None) < len(sources):
             shapes = [operand._data.shape for operand in operands]
             indices = {
                 position: operand.clone()  # The function may go on to overwrite it.
                 for position, operand in enumerate(operands)
-                if operand._data.dtype.kind == "i" and not self.reaches(operand)
+                if operand._data.dtype.kind == "i" and not self._varies(operand)
             }
             for each in results_of(result):
                 tag(each, self, number := len(self.steps))
@@ -79,6 +89,13 @@ class TangentTrace(Influence):
                     primitive, params, sources, shapes, indices, each._data.shape
                 )
         return result
+
+    def _varies(self, tensor: Tensor) -> bool:
+        return tensor._storage in self.varying
+
+    def on_read(self, tensor: Tensor) -> None:
+        if self.refusal and self._varies(tensor):
+            raise RuntimeError(self.refusal)
 
     def keep_only(self, output: Tensor) -> None:
         """Drop the steps that do not lead to this tensor."""
