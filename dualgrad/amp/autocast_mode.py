@@ -24,6 +24,7 @@ from dualgrad.core.modes import Interpreter, current_mode, using
 from dualgrad.core.primitive import Params, Primitive
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType
+from dualgrad.nn.layers.recurrent import RNNBase
 from dualgrad.utils.checkpoint import checkpoint
 
 Function = Callable[..., Any]
@@ -72,11 +73,15 @@ def _lowered_to() -> DType | None:
     return block.dtype if block and is_on else None
 
 
-def _converted(values: Any, dtype: DType) -> Any:
-    def convert(x: Any) -> Any:
-        return x.to(dtype) if isinstance(x, Tensor) and x.dtype in _CONVERTIBLE else x
+def _converted(args: Any, kwargs: dict[str, Any], dtype: DType) -> tuple[Any, dict[str, Any]]:
+    def convert(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return value.to(dtype) if value.dtype in _CONVERTIBLE else value
+        if any(isinstance(leaf, Tensor) for leaf in tree.leaves(value)):
+            return tree.tree_map(convert, value)
+        return value  # Not rebuilt: a record of settings may be known by its identity.
 
-    return tree.tree_map(convert, values)
+    return [convert(x) for x in args], {key: convert(x) for key, x in kwargs.items()}
 
 
 # The handlers. Each gets the operator as it is without autocast, and the arguments of a call.
@@ -98,15 +103,22 @@ def _in(dtype: DType | None, function: Function, /, *args: Any, **kwargs: Any) -
     """Convert the operands, to the block's dtype if none is given."""
     if (half := _lowered_to()) is None:
         return function(*args, **kwargs)
-    args, kwargs = _converted((args, kwargs), dtype or half)
+    args, kwargs = _converted(args, kwargs, dtype or half)
     return _off(function, *args, **kwargs)
 
 
 def _in_widest(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     found = {x.dtype for x in tree.leaves((args, kwargs)) if isinstance(x, Tensor)}
     if _lowered_to() and len(found.intersection(_CONVERTIBLE)) > 1:
-        args, kwargs = _converted((args, kwargs), dtypes.float32)
+        args, kwargs = _converted(args, kwargs, dtypes.float32)
     return function(*args, **kwargs)
+
+
+def _in_layers_own(forward: Function, /, layer: RNNBase, *args: Any, **kwargs: Any) -> Any:
+    """A recurrent layer carries its state in the dtype of its weights."""
+    if _lowered_to() and (dtype := layer.all_weights[0][0].dtype) in _CONVERTIBLE:
+        args, kwargs = _converted(args, kwargs, dtype)
+    return forward(layer, *args, **kwargs)
 
 
 def _off_given_out(function: Function, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -141,6 +153,7 @@ _HANDLERS: dict[Any, Handler] = {
     **dict.fromkeys(policy.WIDEST, _in_widest),
     **dict.fromkeys(policy.TAKING_OUT, _off_given_out),
     **dict.fromkeys([*policy.WRITING, Backward.run], _off),
+    RNNBase.forward: _in_layers_own,
     Application.forward: _resumed,
     checkpoint: _checkpointed,
 }

@@ -134,8 +134,10 @@ def working(numpy_dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def real_part(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """`array.real`, which NumPy gets wrong for `complex32`."""
-    is_complex32 = array.itemsize == 4 and array.dtype.kind == "c"
-    return array[..., None].view(np.float16)[..., 0] if is_complex32 else array.real
+    if array.itemsize == 4 and array.dtype.kind == "c":
+        return array[..., None].view(np.float16)[..., 0]
+    real: np.ndarray[Any, Any] = array.real
+    return real
 
 
 def as_strided(array: np.ndarray[Any, Any], shape: Any, strides: Any) -> np.ndarray[Any, Any]:
@@ -152,7 +154,7 @@ def limits(numpy_dtype: np.dtype[Any]) -> Any:
         return np.finfo(numpy_dtype)
     import ml_dtypes
 
-    return ml_dtypes.finfo(numpy_dtype)
+    return ml_dtypes.finfo(numpy_dtype)  # type: ignore[no-untyped-call]
 
 
 def as_dtype(value: dtype | type) -> dtype:

@@ -25,7 +25,9 @@ def as_operand(name: str, value: Any) -> Operand:
     """Accept NumPy's arrays and numbers in place of tensors and Python's."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, np.number | np.bool_):
+    if isinstance(value, np.number | np.bool_) or (
+        isinstance(value, np.generic) and value.dtype.name in dtypes.BY_NAME  # From ml_dtypes.
+    ):
         number: Scalar = value.item()
         return number
     if isinstance(value, float | int | complex):

@@ -59,6 +59,15 @@ def test_layers(layer, dtype):
         assert layer(x).dtype is dtype and layer(x.bfloat16()).dtype is bfloat16
 
 
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell])
+def test_recurrent_layers_take_a_lowered_input(kind):
+    layer = kind(3, 3) if issubclass(kind, nn.RNNCellBase) else kind(3, 3, 2)
+    model, x = nn.Sequential(nn.Linear(3, 3), layer), dg.randn(4, 3)
+    with amp.autocast("cpu"):
+        got = model(x)[0]
+    assert 0 < (got - model(x)[0]).abs().max() < 0.02
+
+
 def mixed(weight, x):
     """Its product is lowered, and `solve`, whose derivatives have products too, is not."""
     hidden = F.linear(x, weight).tanh()

@@ -189,6 +189,8 @@ def test_copies_files_and_numpy_keep_the_type(half):
         copy.deepcopy(x),
         dg.from_numpy(x.numpy()),
         dg.tensor(x.numpy()),
+        dg.tensor([list(row) for row in x]),
+        x * x.numpy().dtype.type(1),
     ):
         assert twin.dtype is half and twin.tolist() == [[1.5, 0.25], [-2, 3]]
 

@@ -9,7 +9,7 @@ import numpy as np
 from dualgrad.core import dtypes, tree
 from dualgrad.core.devices import check_device
 from dualgrad.core.modes import current_mode, quiet
-from dualgrad.core.tensor import Tensor, storage_of, wrap
+from dualgrad.core.tensor import Tensor, read, storage_of, wrap
 from dualgrad.core.types import Array, Device, DType
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import check_integer
@@ -59,7 +59,7 @@ def tensor(
         made = wrap(np.zeros(())).new_full((), data, dtype=dtype or dtypes.scalar_dtype(data))
         return made.requires_grad_(requires_grad)
     if isinstance(data, list | tuple) and _starts_with_tensor(data):
-        data = tree.tree_map(lambda x: x.detach() if isinstance(x, Tensor) else x, data)
+        data = tree.tree_map(lambda x: read(x, "tensor()") if isinstance(x, Tensor) else x, data)
     array = _as_array(data)
     if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise TypeError(f"tensor: expected numbers, got data that NumPy reads as {array.dtype}")
