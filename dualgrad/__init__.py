@@ -6,7 +6,9 @@ from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
 from dualgrad import autograd, constants, fft, func, functional, linalg, nn, ops, optim, special
+from dualgrad import numpy_api as _numpy_api
 from dualgrad.autograd import copies as _copies
+from dualgrad.autograd import is_anomaly_enabled
 from dualgrad.compiler import compile as compile
 from dualgrad.compiler import get_num_threads, set_num_threads
 from dualgrad.constants import *
@@ -85,7 +87,7 @@ __all__ = [
     "get_rng_state", "set_rng_state",
     "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled",
     "inference_mode", "is_inference_mode_enabled",
-    "vmap", "gradcheck", "gradgradcheck", "get_num_threads", "set_num_threads",
+    "is_anomaly_enabled", "vmap", "gradcheck", "gradgradcheck", "get_num_threads", "set_num_threads",
 ]
 # fmt: on
 

@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from dualgrad.autograd import forward_ad, members
+from dualgrad.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
+from dualgrad.autograd.drawing import to_dot
 from dualgrad.autograd.function import Function, FunctionCtx, once_differentiable
 from dualgrad.autograd.reverse import backward, grad
 from dualgrad.core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
@@ -23,6 +25,10 @@ __all__ = [
     "inference_mode",
     "no_grad",
     "set_grad_enabled",
+    "detect_anomaly",
+    "set_detect_anomaly",
+    "is_anomaly_enabled",
+    "to_dot",
     "gradcheck",
     "gradgradcheck",
 ]

@@ -78,7 +78,7 @@ def run_blocks(
 
     The first `lead` dimensions of `rows` count the rows. `key` stands for the function.
     """
-    leading, flat, signature = rows[0].shape[:lead], [], [key]
+    leading, flat, signature = rows[0].shape[:lead], [], [key, len(rows)]
     total = math.prod(leading)
     for array in rows:
         if array.shape[:lead] != leading:

@@ -117,8 +117,8 @@ def call_composite(
                 return function(*args, **kwargs)
             tensors.append(value)
             value = Tensor
-        elif type(value) is float:
-            numbers.append(value)
+        elif isinstance(value, (float, np.floating)):
+            numbers.append(float(value))
             value = float
         template.append(tuple(value) if type(value) is list else value)
     arrays, use = [x._data for x in tensors], _Use(function, tuple(template), tuple(kwargs))

@@ -41,7 +41,6 @@ class Tensor(TensorMethods):
         "_tags",
         "_view",
     )
-    __array_priority__ = 1000  # Makes `ndarray * tensor` call `Tensor.__rmul__`.
 
     #: A NumPy array or, inside `vmap`, a `Batched` that has an array's shape and dtype.
     _data: Array

@@ -82,6 +82,12 @@ def test_new_sizes_and_numbers_compile_nothing():
     assert set(jit._compiled) == before
 
 
+def test_a_shared_number_is_not_taken_for_a_row():
+    x, y = dg.randn(2, 40_000, dtype=dg.float64)
+    for other in (y, y[0], y):
+        assert_close(x.logaddexp(other), (x.exp() + other.exp()).log())
+
+
 def test_errors_name_the_real_shapes():
     with pytest.raises(RuntimeError, match=r"\(7, 4999\)"):
         F.layer_norm(dg.ones(LARGE), 5)
