@@ -87,7 +87,8 @@ __all__ = [
     "get_rng_state", "set_rng_state",
     "no_grad", "enable_grad", "set_grad_enabled", "is_grad_enabled",
     "inference_mode", "is_inference_mode_enabled",
-    "is_anomaly_enabled", "vmap", "gradcheck", "gradgradcheck", "get_num_threads", "set_num_threads",
+    "is_anomaly_enabled",
+    "vmap", "gradcheck", "gradgradcheck", "get_num_threads", "set_num_threads",
 ]
 # fmt: on
 

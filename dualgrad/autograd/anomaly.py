@@ -1,8 +1,7 @@
 """Finding the operator and the line that first made a NaN gradient or tangent.
 
-The engines hold no test for this, so it costs nothing when it is off. A level of its own gives each
-new node a rule that checks what it returns. Dual levels and tapes that start later lie above that
-level, out of its sight, so their `apply` is wrapped for as long as detection is on.
+A level of its own gives each new node a rule that checks what it returns. Dual levels and tapes may
+lie above that level, out of its sight, so it also makes itself their observer.
 """
 
 from __future__ import annotations
@@ -10,18 +9,15 @@ from __future__ import annotations
 import contextlib
 import linecache
 import sys
-import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
 
-from dualgrad.autograd.dual import Dual
 from dualgrad.autograd.rule import Operation, Output, Rule
-from dualgrad.autograd.tape import Tape
-from dualgrad.core.modes import Interpreter, current_mode
+from dualgrad.core.modes import Interpreter, current_mode, observer
 from dualgrad.core.primitive import Params, Primitive, results_of
 from dualgrad.core.tensor import Tensor, physical, tag_of
 
@@ -104,8 +100,6 @@ class _Watch(Interpreter):
     """Watches the ordinary tape. Being a level, it also makes compiled functions run as Python."""
 
     name = "detect_anomaly"
-    _lock, _users = threading.Lock(), 0
-    _originals: dict[Any, Callable[..., Any]] = {}  # noqa: RUF012
 
     def __init__(self, check_nan: bool) -> None:
         super().__init__()
@@ -127,45 +121,34 @@ class _Watch(Interpreter):
                 node.rule = _Checked(node.rule, _users_place(), self.check_nan)
 
     def __enter__(self) -> Self:
-        with self._lock:
-            if not _Watch._users:
-                for kind in (Dual, Tape):
-                    self._originals[kind] = kind.apply
-                    kind.apply = _watched(kind.apply)  # type: ignore[method-assign]
-            _Watch._users += 1
-        self._previous = _watch.get()
+        self._previous = _watch.get(), observer.get()
         _watch.set(self)
+        observer.set(self.observe)
         return super().__enter__()
 
     def __exit__(self, *error: object) -> None:
         super().__exit__(*error)
-        _watch.set(self._previous)
-        with self._lock:
-            _Watch._users -= 1
-            while self._originals and not _Watch._users:
-                kind, original = self._originals.popitem()
-                kind.apply = original
+        _watch.set(self._previous[0])
+        observer.set(self._previous[1])
 
-
-def _watched(apply: Callable[..., Any]) -> Any:
-    def watched(level: Interpreter, primitive: Primitive, operands: Any, *rest: Any) -> Any:
-        watch, outside = _watch.get(), _outside_formula.get()
-        if watch is None or not watch.enabled or (outside is not None and level not in outside):
-            return apply(level, primitive, operands, *rest)
+    def observe(self, level: Interpreter, primitive: Primitive, operands: Any, *rest: Any) -> Any:
+        """Run another level's rule, and look at the tags that it gave."""
+        outside = _outside_formula.get()
+        differentiates = level.records or level.has_tangents
+        if not (differentiates and self.enabled) or (outside is not None and level not in outside):
+            return level.apply(primitive, operands, *rest)
         token = _outside_formula.set(level.levels)
         try:
-            result = apply(level, primitive, operands, *rest)
+            result = level.apply(primitive, operands, *rest)
         finally:
             _outside_formula.reset(token)
         tags = [tag_of(each, level) for each in results_of(result)]
         if level.records:
-            watch.mark(tags, primitive)
-        elif watch.check_nan:
+            self.mark(tags, primitive)
+        elif self.check_nan:
             given = [tag_of(operand, level) for operand in operands]
             _check("tangent", primitive.name, _users_place(), given, tags, None)
         return result
-
-    return watched
 
 
 @contextlib.contextmanager

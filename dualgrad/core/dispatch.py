@@ -10,7 +10,7 @@ import numpy as np
 
 from dualgrad.core.aliasing import mark_view, refresh
 from dualgrad.core.codegen import define, function_source, tuple_source
-from dualgrad.core.modes import Mode, current_mode, quiet, reset_mode, set_mode
+from dualgrad.core.modes import Mode, current_mode, observer, quiet, reset_mode, set_mode
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 
@@ -27,7 +27,10 @@ def dispatch(primitive: Primitive, operands: Sequence[Tensor], params: Params) -
                     check_levels(operand, mode)
     token = set_mode(mode.below)
     try:
-        result = mode.interpreter.apply(primitive, operands, params, mode.grad)
+        if (observe := observer.get()) is None:
+            result = mode.interpreter.apply(primitive, operands, params, mode.grad)
+        else:
+            result = observe(mode.interpreter, primitive, operands, params, mode.grad)
     finally:
         reset_mode(token)
     if primitive.family.aliases and primitive.differentiable:

@@ -10,7 +10,7 @@ runs kernels and records the ordinary tape.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
@@ -129,6 +129,8 @@ class Ground(Interpreter):
 EAGER = Ground()
 _slot = ContextVar("dualgrad mode", default=EAGER.mode(True, False, False))  # noqa: B039
 current_mode, set_mode, reset_mode = _slot.get, _slot.set, _slot.reset
+#: If set, `observer(level, *arguments)` is called in place of each `level.apply(*arguments)`.
+observer: ContextVar[Callable[..., Any] | None] = ContextVar("dualgrad observer", default=None)
 
 
 class using:

@@ -22,6 +22,16 @@ if HOST.triple.startswith("x86"):
         TARGETS["avx2"] = Target(HOST.triple, "haswell", "+avx,+avx2,+fma")
 
 
+class Widest(Target):
+    """The kernels for 64-byte vectors, which LLVM splits to fit whatever this processor has."""
+
+    vector_bytes, registers = 64, 32
+
+
+if HOST.vector_bytes < 64:
+    TARGETS["widest"] = Widest(HOST.triple, HOST.cpu, HOST.features)
+
+
 @pytest.fixture(params=TARGETS)
 def target(request, monkeypatch):
     monkeypatch.setattr(jit, "host", lambda: TARGETS[request.param])
@@ -138,6 +148,12 @@ def test_transposing_copies(dtype, target):
     shapes = [(17, 1, 16), (35, 3, 21), (3, 5, 40), (201, 2, 333)]
     tensors = [dg.randn(shape).relu().to(dtype) for shape in shapes]
     assert_close(native(function, tensors), function(tensors))
+
+
+def test_eager_products(target):
+    a, b = dg.randn(130, 70, dtype=dg.float64), dg.randn(70, 131, dtype=dg.float64)
+    for right in (b, b.T.contiguous().T, b[:, :30]):
+        assert_close(a @ right, a.numpy() @ right.numpy())
 
 
 def test_long_single_precision_sums_are_accurate():
