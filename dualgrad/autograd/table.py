@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 
-import yaml
-
 
 class TableError(Exception):
     """An entry of the table is malformed."""
@@ -47,6 +45,8 @@ class Entry:
 
 def parse_table(text: str, filename: str) -> Iterator[tuple[str, Entry]]:
     """The entries of a table by name. Composing, unlike loading, keeps lines and leaves text be."""
+    import yaml  # Loaded with the first derivative, to keep `import dualgrad` quick.
+
     document = yaml.compose(text, yaml.CBaseLoader)
     for name, fields in document.value if document else ():
         entry = Entry(f"{filename}:{name.start_mark.line + 1}: {name.value}")

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops import forms, promotion
 from dualgrad.ops.reduction.extrema import _amax
@@ -43,6 +44,7 @@ def peak(input: Tensor, dim: int) -> Tensor:
     return _amax(input.detach(), (dim,) if input._data.ndim else (), True)
 
 
+@fused()
 def log1p_exp(input: Tensor) -> Tensor:
     """`log(1 + exp(input))`, accurate in both tails."""
     return input.logaddexp(promotion.convert(0, input.dtype))

@@ -6,6 +6,7 @@ from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import floating, narrowed, widened
 from dualgrad.ops import promotion
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.reduction.distances import pdist
 from dualgrad.ops.registry import operator
 
@@ -13,6 +14,7 @@ __all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
 
 
 @operator()
+@numpy_keywords
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along a dimension. No norm counts below `eps`."""
     if eps < 0:
@@ -32,6 +34,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 @operator()
+@numpy_keywords
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:

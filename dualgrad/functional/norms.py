@@ -15,8 +15,10 @@ from dualgrad.core.types import Dims, Shape
 from dualgrad.functional.common import floating, narrowed, total, widened
 from dualgrad.ops import forms, promotion
 from dualgrad.ops.creation.factories import zeros
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import operator
 from dualgrad.ops.shape.joining import cat
+from dualgrad.ops.shape.views import _reshape
 
 __all__ = [
     "batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm",
@@ -54,8 +56,9 @@ def _per_channel(name: str, input: Tensor, **given: Tensor | None) -> list[Tenso
     """Like `_fitted`, for one value per channel, shaped to broadcast along dim 1."""
     if input.ndim < 2:
         raise RuntimeError(f"{name}: needs an input of shape (N, C, ...), got {input._data.shape}")
-    found, key = _fitted(name, input, input.shape[1:2], **given), (..., *[None] * (input.ndim - 2))
-    return [x if x is None or input.ndim == 2 else x[key] for x in found]
+    shape = input._data.shape
+    found, column = _fitted(name, input, shape[1:2], **given), (shape[1], *[1] * (len(shape) - 2))
+    return [x if x is None or len(shape) == 2 else _reshape(x, column) for x in found]
 
 
 def _affine(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -133,6 +136,12 @@ def _group_norm(
     return narrowed(result, input), mean, scale
 
 
+def _small_sample(input: Tensor, *_: Any, **__: Any) -> int | None:
+    """Native code is made for one size of image, and small images seldom vary in size."""
+    return 3 if input.ndim == 4 and math.prod(input.shape[2:]) <= 64 * 64 else None
+
+
+@fused(Rows(_small_sample))
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -321,6 +330,7 @@ _written = forms.with_out("normalize", lambda result: result)
 
 
 @operator()
+@numpy_keywords
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
     """The norm of each slice along a dimension, shaped to broadcast. `dim=-1` gives that of all."""
     if dim == -1:
@@ -331,6 +341,7 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
 
 
 @operator()
+@numpy_keywords
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """A weight with the directions of `v` and the lengths `g`. See `norm_except_dim`."""
     return v * (g / norm_except_dim(v, 2, dim))

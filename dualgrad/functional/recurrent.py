@@ -12,6 +12,7 @@ from dualgrad.functional.dropouts import dropout as drop
 from dualgrad.ops import promotion
 from dualgrad.ops.registry import operator
 from dualgrad.ops.shape.joining import cat, stack
+from dualgrad.ops.shape.splitting import ALL, subscript
 
 #: The hidden state, which is the output too, followed by an LSTM's cell state.
 State = tuple[Tensor, ...]
@@ -37,18 +38,23 @@ class Cell(NamedTuple):
     step: Callable[[Tensor, Tensor, State], State]
 
 
+def _columns(matrix: Tensor, start: int, end: int) -> Tensor:
+    return subscript(matrix, (ALL, slice(start, end), ...))
+
+
 def _lstm_step(outer: Tensor, inner: Tensor, state: State) -> State:
     total, n = outer + inner, state[1]._data.shape[1]
     gates = total.sigmoid()  # One call for three gates is faster, though a quarter goes unused.
-    memory = gates[:, n : 2 * n] * state[1] + gates[:, :n] * total[:, 2 * n : 3 * n].tanh()
-    return gates[:, 3 * n :] * memory.tanh(), memory
+    news = _columns(total, 2 * n, 3 * n).tanh()
+    memory = _columns(gates, n, 2 * n) * state[1] + _columns(gates, 0, n) * news
+    return _columns(gates, 3 * n, 4 * n) * memory.tanh(), memory
 
 
 def _gru_step(outer: Tensor, inner: Tensor, state: State) -> State:
-    size = state[0].shape[1]
-    (outer, outer_news), (inner, inner_news) = (x.split(2 * size, 1) for x in (outer, inner))
-    reset, keep = (outer + inner).sigmoid().split(size, 1)
-    news = (outer_news + reset * inner_news).tanh()
+    n = state[0]._data.shape[1]
+    gates = _columns(outer + inner, 0, 2 * n).sigmoid()
+    reset, keep = _columns(gates, 0, n), _columns(gates, n, 2 * n)
+    news = (_columns(outer, 2 * n, 3 * n) + reset * _columns(inner, 2 * n, 3 * n)).tanh()
     return (news + keep * (state[0] - news),)
 
 

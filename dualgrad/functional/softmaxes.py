@@ -10,6 +10,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import DType
 from dualgrad.functional.common import floating, peak, total, widened
 from dualgrad.ops.creation.factories import iota
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.random.basic import rand
 from dualgrad.ops.registry import METHOD, OUT, operator
 
@@ -25,11 +26,12 @@ def _prepared(name: str, input: Tensor, dim: int | None, dtype: DType | None) ->
     ndim = input._data.ndim
     if dim is None:
         dim = 0 if ndim in (0, 1, 3) else 1
-        warnings.warn(f"{name}: no dim was given, so dim={dim} is used; pass one", stacklevel=4)
+        warnings.warn(f"{name}: no dim was given, so dim={dim} is used; pass one", stacklevel=5)
     return floating(name, input if dtype is None else input.to(dtype)), wrap_dim(name, dim, ndim)
 
 
 @operator(METHOD | OUT, names="softmax special.softmax")
+@numpy_keywords
 def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """Exponentials, scaled to sum to 1 along a dimension."""
     input, dim = _prepared("softmax", input, dim, dtype)
@@ -39,6 +41,7 @@ def softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
     return powers / total(powers, dim)
 
 
+@numpy_keywords
 def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """The softmax of `-input`."""
     input, dim = _prepared("softmin", input, dim, dtype)
@@ -46,6 +49,7 @@ def softmin(input: Tensor, dim: int | None = None, dtype: DType | None = None) -
 
 
 @operator(METHOD | OUT, names="log_softmax special.log_softmax")
+@numpy_keywords
 def log_softmax(input: Tensor, dim: int | None = None, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, computed without underflow."""
     input, dim = _prepared("log_softmax", input, dim, dtype)

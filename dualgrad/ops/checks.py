@@ -16,6 +16,6 @@ class _Checking(Pointwise):
 @primitive(_Checking("b"), differentiable=False)
 def require(condition: Array, error: type[Exception], message: str) -> Array:
     """Raise unless the condition holds everywhere."""
-    if not condition.all():
+    if np.count_nonzero(condition) < condition.size:
         raise error(message)
-    return np.ones(condition.shape, bool)
+    return condition.copy()

@@ -48,6 +48,7 @@ def sample_calls():
 
                     outputs, pull = dg.func.vjp(function, *variables)
                     pull(outputs)
+        dg._standard_gamma(doubles([0.5, 3.0]))  # A random draw has no samples.
     return spy.calls
 
 

@@ -61,7 +61,11 @@ def exactly(name, x):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "name", ["exp", "expm1", "log", "log1p", "tanh", "sqrt", "sin", "cos", "erf", "erfc"]
+    "name",
+    [
+        *("exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sqrt", "erf", "erfc"),
+        *("sin", "cos", "asin", "acos", "atan", "sinh", "cosh", "tanh", "atanh"),
+    ],
 )
 def test_vector_math_is_within_4_ulp(name, dtype, target):
     x = every_kind_of_float(dtype)
@@ -74,6 +78,28 @@ def test_vector_math_is_within_4_ulp(name, dtype, target):
     assert np.isfinite(got[~special]).all()
     np.testing.assert_array_equal(got[special], want[special])
     assert (np.signbit(got) == np.signbit(want))[want == 0].all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("name", "ulps"), [("atan2", 4), ("hypot", 4), ("nextafter", 0)])
+def test_vector_math_of_two_operands(name, ulps, dtype, target):
+    values = every_kind_of_float(dtype)
+    few = np.concatenate([values[::700], values[-6:], -values[-6:]])
+    x, y = (each.ravel() for each in np.meshgrid(few, few))
+    got = native(getattr(dg, name), dg.from_numpy(x), dg.from_numpy(y)).numpy()
+    with np.errstate(all="ignore"):
+        want = getattr(np, name)(x, y)
+    numbers = want == want
+    assert (np.isnan(got) != numbers).all()
+    np.testing.assert_array_max_ulp(got[numbers], want[numbers], ulps)
+    assert (np.signbit(got) == np.signbit(want))[numbers].all()
+
+
+def test_whole_powers_and_logarithms_are_exact():
+    exponents = dg.arange(11.0)
+    assert native(dg.log10, dg.tensor([10.0**n for n in range(11)])).equal(exponents)
+    assert native(dg.log2, powers := dg.tensor([2.0**n for n in range(11)])).equal(exponents)
+    assert native(dg.exp2, exponents).equal(powers)
 
 
 @pytest.mark.parametrize("dtype", [dg.float32, dg.float64])

@@ -120,6 +120,7 @@ OPS = [
         for n in SIZES
         for suffix in ("", "_with_indices")
     ),
+    Op("adaptive_max_pool1d", _adaptive(1)),
     *(
         Op(f"{F}fractional_max_pool{n}d{suffix}", _fractional(n))
         for n in (2, 3)

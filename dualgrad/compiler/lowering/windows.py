@@ -13,8 +13,7 @@ from dualgrad.compiler.graph import Graph, Node, contiguous_strides, dot
 from dualgrad.compiler.lowering.products import contract
 from dualgrad.compiler.lowering.rules import rule
 from dualgrad.core.types import Shape
-from dualgrad.functional.spatial.sliding import flat_positions as flat_positions
-from dualgrad.functional.spatial.sliding import lowest, window_starts
+from dualgrad.functional.spatial.sliding import flat_positions, lowest, window_starts
 
 #: Rules that write out a step for each tap or phase leave larger cases to NumPy.
 MAX_UNROLLED = 32

@@ -85,9 +85,10 @@ def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-_LIBM = ["tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"]
-_LIBM += ["log2", "log10", "hypot", "pow", "fmod", "nextafter"]
+_LIBM = ["tan", "asinh", "acosh", "pow", "fmod"]
 _VECTORISED = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"]
+_VECTORISED += ["exp2", "log2", "log10", "sinh", "cosh", "atanh", "asin", "acos", "atan", "atan2"]
+_VECTORISED += ["hypot", "nextafter"]
 
 #: Each function with the NumPy kinds of operand that it takes.
 FUNCTIONS: dict[str, tuple[str, Callable[..., Value]]] = {

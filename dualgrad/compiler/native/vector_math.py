@@ -77,6 +77,12 @@ def _patched(value: Value, is_rare: Value, careful: Callable[[], Value]) -> Valu
     return result.load(value.scalar, value.lanes)
 
 
+def _scaled(x: Value, n: Value) -> Value:
+    """x * 2**n. Scaling in two halves lets the result overflow, or become denormal, by itself."""
+    half = nearest_multiple(n, 0.5)
+    return x * _power_of_two(half) * _power_of_two(n - half)
+
+
 def exp(x: Value) -> Value:
     form = _FORMATS[x.scalar]
     vanishes = x < -(form.bias + form.mantissa + 2) * math.log(2)
@@ -84,10 +90,7 @@ def exp(x: Value) -> Value:
     n, q = _split_exp(x)
 
     def near_the_ends() -> Value:
-        """Scaling in two halves lets the result overflow, or become denormal, by itself."""
-        half = nearest_multiple(n, 0.5)
-        scaled = (q + 1) * _power_of_two(half) * _power_of_two(n - half)
-        return (n > form.bias + 1).select(math.inf, scaled)
+        return (n > form.bias + 1).select(math.inf, _scaled(q + 1, n))
 
     is_extreme = n.intrinsic("fabs") > form.bias - 2
     return vanishes.select(0, _patched((q + 1) * _power_of_two(n), is_extreme, near_the_ends))
@@ -107,6 +110,33 @@ def tanh(x: Value) -> Value:
     size = x.intrinsic("fabs")
     grown = _moderate_expm1((size > 20).select(40, size + size))
     return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def exp2(x: Value) -> Value:
+    form = _FORMATS[x.scalar]
+    reach = form.bias + form.mantissa + 2
+    x = clamp(x, -reach, reach)
+    whole = nearest_multiple(x, 1)
+    n, q = _split_exp((x - whole) * math.log(2))
+    return _scaled(q + 1, whole + n)
+
+
+def _half_exp(size: Value) -> Value:
+    """`exp(size) / 2`, which overflows later than its numerator."""
+    n, q = _split_exp(clamp(size, 0, (_FORMATS[size.scalar].bias + 4) * math.log(2)))
+    return _scaled(q + 1, n - 1)
+
+
+def sinh(x: Value) -> Value:
+    size = x.intrinsic("fabs")
+    grown = _moderate_expm1(clamp(size, 0, 20))
+    near = (grown + grown / (grown + 1)) * 0.5
+    return (size > 20).select(_half_exp(size), near).intrinsic("copysign", x)
+
+
+def cosh(x: Value) -> Value:
+    half = _half_exp(x.intrinsic("fabs"))
+    return half + 0.25 / half
 
 
 def sigmoid(x: Value) -> Value:
@@ -139,12 +169,88 @@ def log1p(x: Value) -> Value:
     return u.equals(1).select(x, log(u) + lost)
 
 
+def atanh(x: Value) -> Value:
+    size = x.intrinsic("fabs")
+    return (log1p((size + size) / (1 - size)) * 0.5).intrinsic("copysign", x)
+
+
+def nextafter(x: Value, towards: Value) -> Value:
+    form = _FORMATS[x.scalar]
+    bits = x.convert("bitcast", form.integer)
+    moved = ((towards > x) ^ (x > 0)).select(bits - 1, bits + 1).convert("bitcast", x.scalar)
+    least = x.code.constant(x.scalar, 2.0 ** (1 - form.bias - form.mantissa))
+    moved = x.equals(0).select(least.intrinsic("copysign", towards), moved)
+    return ((x < towards) | (x > towards)).select(
+        moved, x.equals(towards).select(towards, x + towards)
+    )
+
+
 def from_libm(name: str, *args: Value) -> Value:
     """The C library's function, one lane at a time."""
     code, scalar = args[0].code, args[0].scalar
     symbol, lanes = name + "f" * (scalar == "float"), max(arg.lanes for arg in args)
     rows = ([arg.lane(i) for arg in args] for i in range(lanes))
     return code.vector([code.call(symbol, scalar, *row) for row in rows])
+
+
+def _single_in_double(function: Callable[..., Value]) -> Callable[..., Value]:
+    """A plain formula in double precision serves singles. Doubles go to the C library."""
+
+    def emit(*args: Value) -> Value:
+        if args[0].scalar == "double":
+            return from_libm(function.__name__, *args)
+        return function(*[x.convert("fpext", "double") for x in args]).convert("fptrunc", "float")
+
+    return emit
+
+
+@_single_in_double
+def log2(x: Value) -> Value:
+    return log(x) * (1 / math.log(2))
+
+
+@_single_in_double
+def log10(x: Value) -> Value:
+    return log(x) * (1 / math.log(10))
+
+
+@_single_in_double
+def hypot(x: Value, y: Value) -> Value:
+    infinite = x.intrinsic("fabs").equals(math.inf) | y.intrinsic("fabs").equals(math.inf)
+    return infinite.select(math.inf, x.fma(x, y * y).intrinsic("sqrt"))
+
+
+def _angle(y: Value, x: Value) -> Value:
+    """`atan2` to nine digits, of doubles whose sum cannot overflow."""
+    rise, run = (clamp(each.intrinsic("fabs"), 0, 1e300) for each in (y, x))
+    steep = rise > run
+    low, high = steep.select(run, rise), steep.select(rise, run)
+    turned = low > high * math.tan(math.pi / 8)  # Then the angle is measured from the diagonal.
+    t = turned.select(low - high, low) / turned.select(low + high, high.equals(0).select(1, high))
+    angle = t * polynomial(t * t, [(-1) ** k / (2 * k + 1) for k in range(10)])
+    angle = turned.select(angle + math.pi / 4, angle)
+    angle = steep.select(math.pi / 2 - angle, angle)
+    return (x.convert("bitcast", "i64") < 0).select(math.pi - angle, angle).intrinsic("copysign", y)
+
+
+@_single_in_double
+def atan2(y: Value, x: Value) -> Value:
+    return _angle(y, x)
+
+
+@_single_in_double
+def atan(x: Value) -> Value:
+    return _angle(x, x.code.constant("double", 1))
+
+
+@_single_in_double
+def asin(x: Value) -> Value:
+    return _angle(x, (1 - x * x).intrinsic("sqrt"))
+
+
+@_single_in_double
+def acos(x: Value) -> Value:
+    return _angle((1 - x * x).intrinsic("sqrt"), x)
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dualgrad.core.dtypes import int64
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import broadcast, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import (
@@ -21,6 +22,7 @@ from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.indexing.gather import checked_index, take_along
 from dualgrad.ops.pointwise.comparison import ne, where
+from dualgrad.ops.shape.views import _reshape
 
 __all__ = [
     "cross_entropy", "nll_loss", "kl_div",
@@ -55,7 +57,7 @@ def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tup
             f"{name}: an input of shape {shape}, with classes along dim {dim}, needs targets of "
             f"shape {wanted}, got {targets}"
         )
-    classes = promotion.convert(target, int64).reshape(resized(shape, dim, 1))
+    classes = _reshape(promotion.convert(target, int64), resized(shape, dim, 1))
     counted = ne(classes, promotion.convert(ignore_index, int64))
     index = where(counted, classes, promotion.convert(0, int64))
     return checked_index(name, index, shape[dim]), counted
@@ -207,6 +209,7 @@ def binary_cross_entropy(
     )
 
 
+@fused()
 def _binary_from_logits(input: Tensor, target: Tensor, pos_weight: Tensor | None = None) -> Tensor:
     """Each outcome has a term of its own, so that nothing cancels for a confident prediction."""
     target = target if target.is_floating_point() else target.to(input.dtype)

@@ -20,13 +20,14 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import floating, narrowed, reduced, widened
 from dualgrad.ops.checks import require
-from dualgrad.ops.creation.data import tensor
+from dualgrad.ops.creation.data import constant, tensor
 from dualgrad.ops.creation.factories import full, iota
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
-from dualgrad.ops.shape.joining import cat, stack
+from dualgrad.ops.shape.joining import cat
 
 __all__ = ["ctc_loss"]
 
@@ -38,10 +39,12 @@ _NEVER = -1e30
 
 def _lengths(argument: str, given: Lengths, count: int, limit: int) -> tuple[Tensor, int]:
     """The lengths as a column, and a bound on them that is known without reading a tensor."""
-    name, longest = f"ctc_loss: {argument}", limit
+    name = f"ctc_loss: {argument}"
     if not isinstance(given, Tensor):
         listed = as_ints(name, given)
-        given, longest = tensor(listed, dtype=dtypes.int64), max(listed, default=0)
+        if len(listed) == count and all(0 <= n <= limit for n in listed):
+            return constant(np.array(listed, np.int64)[:, None]), max(listed, default=0)
+        given = tensor(listed, dtype=dtypes.int64)
     if given.numel() != count or given._data.dtype.kind not in "iu":
         raise RuntimeError(
             f"{name} must be {count} integers, one for each sequence, got {given.dtype} of shape "
@@ -49,7 +52,7 @@ def _lengths(argument: str, given: Lengths, count: int, limit: int) -> tuple[Ten
         )
     column = given.long().reshape(count, 1)
     require((column >= 0) & (column <= limit), RuntimeError, f"{name} must be from 0 to {limit}")
-    return column, longest
+    return column, limit
 
 
 def _labels(targets: Tensor, lengths: Tensor, width: int, blank: int) -> Tensor:
@@ -74,11 +77,15 @@ def alignment_paths(emitted: Array, skips: Array) -> Array:
     table = np.full((frames + 1, *leading, 2 + states), _NEVER, emitted.dtype)
     paths, penalty = table[..., 2:], np.where(skips, 0, -np.inf).astype(emitted.dtype)
     paths[0, ..., 0] = 0
-    for t, frame in enumerate(np.moveaxis(emitted, -2, 0)):
-        moves = paths[t], table[t, ..., 1:-1], table[t, ..., :-2] + penalty
-        peak = np.maximum(np.maximum(moves[0], moves[1]), moves[2])
-        paths[t + 1] = np.log(np.exp(np.subtract(moves, peak)).sum(0)) + peak + frame
-    return np.moveaxis(paths, 0, -2).copy()
+    moves = np.empty((3, *paths.shape[1:]), emitted.dtype)
+    for t in range(frames):
+        moves[0], moves[1] = paths[t], table[t, ..., 1:-1]
+        np.add(table[t, ..., :-2], penalty, moves[2])
+        peak = np.maximum.reduce(moves)
+        moves -= peak
+        peak += emitted[..., t, :]
+        np.add(np.log(np.add.reduce(np.exp(moves, moves))), peak, paths[t + 1])
+    return paths.transpose(*range(1, paths.ndim - 1), 0, -1).copy()
 
 
 @primitive(ALONG_DIMS)
@@ -100,13 +107,24 @@ def alignment_flow(shares: Array, values: Array, backward: bool) -> Array:
     return result
 
 
+def _states(labels: Array, blank: int) -> Array:
+    """The labels with a blank before, between and after them."""
+    states = np.full((*labels.shape[:-1], 2 * labels.shape[-1] + 1), blank, np.int64)
+    states[..., 1::2] = labels
+    return states
+
+
+def _may_skip(states: Array) -> Array:
+    return np.not_equal(states, np.concatenate([states[..., :2], states[..., :-2]], -1))
+
+
 def _log_likelihoods(emitted: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
     """The log-probability of all paths that end in the last label or in the blank after it."""
-    skips = labels != cat([labels[:, :2], labels[:, :-2]], 1)
+    skips = search_lanes(labels, 1, _may_skip, ())
     last = take_along(alignment_paths(emitted, skips), frames.unsqueeze(2), 1).squeeze(1)
     margin = full((len(last), 1), _NEVER, dtype=last.dtype)
     ends = take_along(cat([margin, last], 1), 2 * lengths + iota(2), 1)
-    return ends[:, 0].logaddexp(ends[:, 1])
+    return Tensor.logaddexp(*ends.unbind(1))
 
 
 def ctc_loss(
@@ -139,18 +157,16 @@ def ctc_loss(
     frames, duration = _lengths("input_lengths", input_lengths, count, shape[0])
     lengths, width = _lengths("target_lengths", target_lengths, count, targets.shape[-1])
     width = min(width, duration)  # No longer target can be spelled.
-    labels = _labels(targets, lengths, width, blank)
-    blanks = full((count, width + 1), blank)
-    labels = cat([stack([blanks[:, 1:], labels], 2).flatten(1), blanks[:, :1]], 1)
+    labels = search_lanes(_labels(targets, lengths, width, blank), 1, _states, (blank,))
     labels = checked_index("ctc_loss: targets", labels, shape[-1], error=RuntimeError)
 
     scores = widened(log_probs if batched else log_probs.unsqueeze(1))[:duration]
     emitted = take_along(scores.transpose(0, 1), labels.unsqueeze(1), 2).clamp(min=_NEVER)
     emitted = where((iota(duration) < frames).unsqueeze(2), emitted, 0)
-    likelihoods = _log_likelihoods(emitted, labels, frames, lengths.clamp(max=width))
+    likelihoods = _log_likelihoods(emitted, labels, frames, lengths.minimum(width))
     lengths = lengths.squeeze(1)
     impossible = (likelihoods < _NEVER / 2) | (lengths > width)
     losses = where(impossible, 0 if zero_infinity else math.inf, -likelihoods)
     if reduction == "mean":
-        losses = losses / lengths.clamp(min=1)
+        losses = losses / lengths.maximum(1)
     return narrowed(reduced("ctc_loss", losses if batched else losses[0], reduction), log_probs)

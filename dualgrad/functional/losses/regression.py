@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import floating, reduced
@@ -61,10 +62,11 @@ def mse_loss(
     return reduced("mse_loss", losses, reduction, size_average, reduce, weight)
 
 
-def _huber(errors: Tensor, width: float) -> Tensor:
-    size = errors.abs()
+@fused()
+def _huber(input: Tensor, width: float) -> Tensor:
+    size = input.abs()
     near = size < width
-    return where(near, where(near, errors, 0).square() * 0.5, (size - width / 2) * width)
+    return where(near, where(near, input, 0).square() * 0.5, (size - width / 2) * width)
 
 
 def smooth_l1_loss(

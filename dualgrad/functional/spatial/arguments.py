@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -49,6 +50,11 @@ def require_kind(name: str, input: Tensor, kinds: str) -> None:
         raise NotImplementedError(f"{name} is not defined for {input.dtype}; use .float()")
 
 
+def is_finite(array: Array) -> bool:
+    """If so, multiplying it by zeros that stand for absent terms makes no NaN."""
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
 class Window(NamedTuple):
     """A window that slides over an input with `padding` on both sides. Each field is per axis."""
 
@@ -63,7 +69,7 @@ class Window(NamedTuple):
     ) -> Window:
         """Check a user's arguments. Without a stride, the windows lie side by side."""
         sizes = per_axis(name, "kernel_size", kernel, rank)
-        tiled = stride is None or (isinstance(stride, tuple | list) and not stride)
+        tiled = stride is None or (isinstance(stride, (tuple, list)) and not stride)
         return cls(
             sizes,
             sizes if tiled else per_axis(name, "stride", stride or 0, rank),
@@ -71,6 +77,7 @@ class Window(NamedTuple):
             per_axis(name, "dilation", dilation, rank),
         )
 
+    @functools.lru_cache(256)  # noqa: B019  (A window is a tuple of integers.)
     def counts(self, name: str, size: Shape, ceil_mode: bool = False) -> Shape:
         """How many places the window takes along each axis.
 

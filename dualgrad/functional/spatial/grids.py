@@ -15,7 +15,7 @@ from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_ne
 from dualgrad.functional.spatial.padding import pad_end
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.data import tensor
+from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota, ones
 from dualgrad.ops.indexing.gather import take_along
 from dualgrad.ops.pointwise.comparison import where
@@ -91,8 +91,10 @@ def _taps(
     below = x.detach().floor()
     t = x - below
     if mode == "bilinear":
-        second = tensor([[[False]], [[True]]])
-        return below + second, where(second, t, 1 - t)
+        second = np.arange(2).reshape(2, 1, 1)
+        return below + constant(second.astype(x._data.dtype)), where(
+            constant(second == 1), t, 1 - t
+        )
     pixels = below + (iota(4) - 1).reshape(4, 1, 1)
     weights = [
         cubic_far(1 + t, SHARP),
@@ -140,19 +142,20 @@ def grid_sample(
     (batch, channels), corners = input.shape[:2], bool(align_corners)
     size, points = spatial_size("grid_sample", input, input.ndim - 2), math.prod(grid.shape[:-1])
     lengths = np.array(size[::-1], grid.dtype.numpy)[:, None]
-    ends, x = tensor(lengths), grid.reshape(points, len(size)).T.contiguous() + 1
-    x = x * tensor((lengths - 1) / 2) if corners else x * tensor(lengths / 2) - 0.5
+    ends, x = constant(lengths.copy()), grid.reshape(points, len(size)).T.contiguous() + 1
+    x = x * constant((lengths - 1) / 2) if corners else x * constant(lengths / 2) - 0.5
     pixels, weights = _taps(x, ends, mode, padding_mode, corners)
 
     # A zero after each axis stands for all that is outside. NaN goes there, with a NaN weight.
     framed = pad_end(input.transpose(0, 1), (1,) * len(size))
     pixels = where(pixels >= 0, pixels.minimum(ends), ends).long()
     index = iota(points) // (points // batch if points else 1)
-    for axis, length in enumerate(size, 1):  # Each axis adds a dimension of taps.
-        index = (index * (length + 1)).unsqueeze(-2) + pixels.select(1, -axis)
+    for length, along in zip(size, pixels.unbind(1)[::-1], strict=True):
+        # Each axis adds a dimension of taps.
+        index = (index * (length + 1)).unsqueeze(-2) + along
     values = take_along(framed.flatten(1), index.reshape(1, -1), 1).reshape(channels, *index.shape)
-    for axis in range(len(size)):
-        values = (values * weights.select(1, axis)).sum(-2)
+    for along in weights.unbind(1):
+        values = (values * along).sum(-2)
     return values.reshape(channels, *grid.shape[:-1]).transpose(0, 1).contiguous()
 
 

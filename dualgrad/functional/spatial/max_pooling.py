@@ -6,15 +6,17 @@ gets the gradient. Indices are flat within the spatial dimensions.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dualgrad.core.modes import current_mode
 from dualgrad.core.shapes import as_ints
-from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Dims, Shape
+from dualgrad.core.tensor import Tensor, carries_derivative
+from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.functional.spatial.arguments import (
     Sizes,
     Window,
@@ -26,11 +28,14 @@ from dualgrad.functional.spatial.arguments import (
     spatial_size,
 )
 from dualgrad.functional.spatial.sliding import lowest, window_argmax, window_starts
-from dualgrad.ops.creation.data import tensor
-from dualgrad.ops.creation.factories import iota, zeros
+from dualgrad.ops.creation.data import constant, tensor
+from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.indexing.gather import checked_index, put_along, take_along
-from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.indexing.lanes import search_lanes
+from dualgrad.ops.pointwise.comparison import maximum, where
 from dualgrad.ops.random.basic import rand
+from dualgrad.ops.shape.splitting import along, subscript
+from dualgrad.ops.shape.views import _reshape
 
 Ratios = float | Sequence[float]
 
@@ -38,7 +43,18 @@ Ratios = float | Sequence[float]
 def _planes(input: Tensor, rank: int) -> Tensor:
     """A matrix with a row for each channel of each sample."""
     shape = input._data.shape
-    return input.reshape(math.prod(shape[:-rank]), math.prod(shape[-rank:]))
+    return _reshape(input, (math.prod(shape[:-rank]), math.prod(shape[-rank:])))
+
+
+def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
+    """Without indices or a derivative, the maximum of a few shifted slices along each axis."""
+    for dim, (count, kernel, stride, _, step) in enumerate(
+        zip(counts, *window, strict=True), input._data.ndim - len(counts)
+    ):
+        starts = range(0, kernel * step, step)
+        taps = [slice(start, start + (count - 1) * stride + 1, stride) for start in starts]
+        input = functools.reduce(maximum, [subscript(input, along(dim, tap)) for tap in taps])
+    return input.contiguous()
 
 
 def max_pool(
@@ -57,8 +73,13 @@ def max_pool(
     require_kind(name, input, "iuf")
     window = pooling_window(name, rank, kernel_size, stride, padding, dilation)
     counts = window.counts(name, size, ceil_mode)
+    simple = min(window.kernel) > 1 and sum(window.kernel) <= 6 and not any(window.padding)
+    plain = current_mode().eager and not carries_derivative(input)
+    if simple and plain and not (return_indices or ceil_mode):
+        return _maxima_alone(input, window, counts)
     indices = window_argmax(input, window, counts)
-    values = take_along(_planes(input, rank), _planes(indices, rank), 1).reshape(indices.shape)
+    values = take_along(_planes(input, rank), _planes(indices, rank), 1)
+    values = _reshape(values, indices._data.shape)
     for axis, (length, step) in enumerate(zip(size, window.dilation, strict=True)):
         if step > length:  # A window's taps can then fall on both sides of the input.
             missed = tensor(window_starts(window, counts, inside=True)[axis] >= length)
@@ -67,27 +88,38 @@ def max_pool(
     return (values, indices) if return_indices else values
 
 
-def _max_among(input: Tensor, positions: list[Tensor], return_indices: bool) -> Any:
-    """Pool over windows given, for each axis, as positions of shape (planes or 1, count, taps)."""
-    shape, flat = input._data.shape, positions[0]
-    rank, counts = len(positions), [along._data.shape[1] for along in positions]
-    for along, length in zip(positions[1:], shape[-rank:][1:], strict=True):
-        (rows, n, k), (_, m, j) = flat._data.shape, along._data.shape
-        grid = flat.reshape(rows, n, 1, k, 1) * length + along.reshape(rows, 1, m, 1, j)
-        flat = grid.reshape(rows, n * m, k * j)
-    (rows, count, width), planes = flat._data.shape, _planes(input, rank)
-    flat = flat.reshape(rows, count * width)
-    taps = take_along(planes.detach(), flat, 1).reshape(len(planes), count, width)
-    best = taps.argmax(2) + tensor(np.arange(count) * width)
-    indices = take_along(flat.expand(len(planes), -1), best, 1)
-    values = take_along(planes, indices, 1).reshape(*shape[:-rank], *counts)
-    return (values, indices.reshape(values.shape)) if return_indices else values
+def _combined(positions: list[Array], size: Shape) -> Array:
+    """From each axis's windows, of shape (..., count, taps), the taps of all windows in a row."""
+    flat = positions[0]
+    for axis, length in zip(positions[1:], size[1:], strict=True):
+        (*rows, n, k), (m, j) = flat.shape, axis.shape[-2:]
+        grid = flat[..., :, None, :, None] * length + axis[..., None, :, None, :]
+        flat = grid.reshape(*rows, n * m, k * j)
+    return flat.reshape(*flat.shape[:-2], math.prod(flat.shape[-2:]))
 
 
-def _adaptive_positions(size: int, count: int) -> Tensor:
+def _max_among(input: Tensor, taps: Tensor, counts: Shape, return_indices: bool) -> Any:
+    """Pool over windows given by `_combined`, in a row for each plane or in one for all."""
+    planes, count = _planes(input, len(counts)), math.prod(counts)
+    rows, width = planes._data.shape[0], taps._data.shape[1] // count if count else 1
+    best = _reshape(take_along(planes.detach(), taps, 1), (rows, count, width)).argmax(2)
+    best = best + constant(np.arange(0, count * width, width))
+    indices = take_along(taps.expand(rows, -1), best, 1)
+    shape = (*input._data.shape[: -len(counts)], *counts)
+    values = _reshape(take_along(planes, indices, 1), shape)
+    return (values, _reshape(indices, shape)) if return_indices else values
+
+
+def _adaptive_taps(size: Shape, counts: Shape) -> Array:
     """A window shorter than the longest repeats its last position."""
-    starts, ends = adaptive_windows(size, count)
-    return tensor(np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)[None])
+    positions = [
+        np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)[None]
+        for starts, ends in map(adaptive_windows, size, counts)
+    ]
+    return _combined(positions, size)
+
+
+_cached_adaptive_taps = functools.lru_cache(32)(_adaptive_taps)
 
 
 def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indices: bool) -> Any:
@@ -95,11 +127,13 @@ def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indic
     name = f"adaptive_max_pool{rank}d"
     size = spatial_size(name, input, rank)
     require_kind(name, input, "iuf")
-    axes = list(zip(size, adaptive_size(name, input, size, output_size), strict=True))
+    counts = adaptive_size(name, input, size, output_size)
+    axes = list(zip(size, counts, strict=True))
     if all(count and length % count == 0 for length, count in axes):
         kernel = [length // count for length, count in axes]
         return max_pool(rank, input, kernel, None, 0, 1, False, return_indices)
-    return _max_among(input, [_adaptive_positions(*axis) for axis in axes], return_indices)
+    find = _cached_adaptive_taps if math.prod(map(max, axes)) <= 4096 else _adaptive_taps
+    return _max_among(input, constant(find(size, counts).copy()), counts, return_indices)
 
 
 def _fractional_counts(
@@ -116,12 +150,17 @@ def _fractional_counts(
     return per_axis(name, "output_size", output_size, len(size))
 
 
-def _fractional_positions(size: int, count: int, kernel: int, phase: Tensor) -> Tensor:
+def _fractional_taps(samples: Array, size: Shape, counts: Shape, kernel: Shape) -> Array:
     """Windows a fractional step apart, rounded down after a random shift. The last is flush."""
-    steps, last = iota(count), size - kernel
-    shifted = ((steps + phase) * (last / max(count - 1, 1))).long()
-    starts = where(steps < count - 1, (shifted - shifted.narrow(1, 0, 1)).clamp(0, last), last)
-    return starts.unsqueeze(2) + iota(kernel)
+    phases = samples[..., ::-1] if len(size) == 2 else samples  # For images the width is first.
+    positions = []
+    for axis, (length, count, taps) in enumerate(zip(size, counts, kernel, strict=True)):
+        steps, last = np.arange(count, dtype=phases.dtype), length - taps
+        shifted = ((steps + phases[..., axis, None]) * (last / max(count - 1, 1))).astype(np.int64)
+        starts = np.minimum(np.maximum(shifted - shifted[..., :1], 0), last)
+        starts[..., -1] = last
+        positions.append(starts[..., None] + np.arange(taps))
+    return _combined(positions, size)
 
 
 def fractional_max_pool(
@@ -152,10 +191,9 @@ def fractional_max_pool(
             f"{name}: _random_samples must have shape {(batch, channels, rank)}, "
             f"got {samples._data.shape}"
         )
-    phases = samples.detach()[:batch].reshape(batch * channels, rank).split(1, 1)
-    # For images, PyTorch's samples list the width first.
-    axes = zip(size, counts, kernel, phases[::-1] if rank == 2 else phases, strict=True)
-    return _max_among(input, [_fractional_positions(*axis) for axis in axes], return_indices)
+    phases = _reshape(samples[:batch], (batch * channels, rank))
+    taps = search_lanes(phases, 1, _fractional_taps, (size, counts, kernel))
+    return _max_among(input, taps, counts, return_indices)
 
 
 def max_unpool(

@@ -11,14 +11,15 @@ import numpy as np
 
 from dualgrad.core import dtypes
 from dualgrad.core.types import Array
+from dualgrad.functional.spatial.arguments import is_finite
 from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.registry import primitive
 
 #: For each result, a row of positions in the input and a row of their weights. Weights broadcast,
 #: and a position whose weight is 0 is never read.
 Taps = tuple[Array, Array]
-#: Up to this length of an axis, BLAS on the whole matrix beats skipping its zeros.
-_DENSE = 256
+#: Up to this many elements, BLAS on the whole matrix beats skipping its zeros.
+_DENSE = 256 * 256
 #: Matrices up to this length are kept between calls.
 _CACHED = 4096
 
@@ -69,9 +70,9 @@ class _Matrix:
         stack = input.reshape(math.prod(before), input.shape[dim], math.prod(after))
         # The dense matrix's zeros would spread an infinity or a NaN along the whole axis.
         if (
-            max(self.shape) <= _DENSE
-            and input.dtype.kind in dtypes.INEXACT
-            and np.isfinite(stack).all()
+            input.dtype.kind in dtypes.INEXACT
+            and math.prod(self.shape) <= _DENSE
+            and is_finite(stack)
         ):
             result = self.dense @ stack if after else stack[..., 0] @ self.dense.T
         else:

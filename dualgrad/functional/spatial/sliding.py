@@ -18,7 +18,7 @@ from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
 from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
-from dualgrad.functional.spatial.arguments import Window
+from dualgrad.functional.spatial.arguments import Window, is_finite
 from dualgrad.ops.families import BROADCASTING, all_batched
 from dualgrad.ops.registry import primitive
 from dualgrad.ops.shape.splitting import ALL, Key
@@ -99,11 +99,6 @@ class _Sliding:
 _sliding = functools.lru_cache(256)(_Sliding)
 
 
-def _is_finite(array: Array) -> bool:
-    """If so, the zeros that stand for an output's surplus places make no NaN."""
-    return bool(np.isfinite(array).all())
-
-
 class _Grouped(Family):
     """A batch of convolutions is one with more groups.
 
@@ -177,7 +172,7 @@ def convolve_input(
     shape = (len(output), weight.shape[1] * groups, *size)
     if not (output.size and weight.size):
         return np.zeros(shape, output.dtype)
-    window, finite = Window(weight.shape[2:], stride, padding, dilation), _is_finite(weight)
+    window, finite = Window(weight.shape[2:], stride, padding, dilation), is_finite(weight)
     margins = tuple([d * (k - 1) - p for k, _, p, d in zip(*window, strict=True)])
     if finite and max(stride) == 1 and min(margins) >= 0 and len(weight) <= shape[1]:
         # Copying the output's windows is then less work than adding up the input's.
@@ -220,7 +215,7 @@ def convolve_weight(
     result = np.zeros(shape, dtypes.working(input.dtype))
     if input.size and output.size:
         window = Window(kernel_size, stride, padding, dilation)
-        plan = _sliding(input.shape, window, None, _is_finite(input))
+        plan = _sliding(input.shape, window, None, is_finite(input))
         windows, total = plan.windows(input), result.reshape(groups, len(result) // groups, -1)
         for key in plan.blocks():
             rows = plan.matrices(output.swapaxes(0, 1)[key], groups)
@@ -248,6 +243,13 @@ def window_starts(window: Window, counts: Shape, inside: bool = False) -> list[A
     return [np.maximum(start, start % step) if inside else start for start, step in starts]
 
 
+def _starts(window: Window, counts: Shape, size: Shape) -> Array:
+    return flat_positions(window_starts(window, counts), size)[None]
+
+
+_cached_starts = functools.lru_cache(64)(_starts)
+
+
 @functools.lru_cache(256)
 def _taps(window: Window, size: Shape) -> tuple[Array, Array]:
     """A rank for each tap, highest for the first, and where in the window each rank lies."""
@@ -270,7 +272,7 @@ def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
     planes, indices = input.reshape(-1, 1, *size), result.reshape(-1, *counts)
     plan, fill = _sliding(planes.shape, window, counts, False), lowest(input.dtype)
     windows, (ranks, offsets) = plan.windows(planes, fill), _taps(window, size)
-    starts = flat_positions(window_starts(window, counts), size)[None]
+    starts = (_cached_starts if math.prod(counts) <= _SMALL else _starts)(window, counts, size)
     for key in plan.blocks():
         target, (taps,), places = indices[key], plan.matrices(windows[key], 1), (ALL, *key[2:])
         best = np.maximum.reduce(taps)

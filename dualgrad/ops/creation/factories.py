@@ -9,6 +9,8 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from dualgrad.core import devices, dtypes
+from dualgrad.core.modes import current_mode
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Device, Dims, DType, Layout, MemoryFormat, Operand, Shape
@@ -33,6 +35,8 @@ def make(name: str, build: Callable[[DType], Tensor], default: DType, options: O
     """Build a tensor in the dtype that the options ask for, and apply the rest of them."""
     if not options:
         return build(default)
+    if len(options) == 1 and type(dtype := options.get("dtype")) is DType:
+        return build(dtype)
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
     devices.check_device(options.get("device"))
@@ -143,6 +147,8 @@ def fill(input: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill: the value must be 0-d, got {value.shape}; use expand_as()")
     filler = promotion.convert(promotion.as_operand("fill", value), input.dtype)
+    if input._tags is None and not input.requires_grad:
+        return filler.expand(input._data.shape).clone()
     return filler.where(promotion.convert(True, dtypes.bool_), input)
 
 
@@ -204,6 +210,9 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
 
     def build(dtype: DType) -> Tensor:
         check_fits("eye", (rows, columns), dtype)
+        if current_mode().eager or rows * columns <= 4096:  # A trace would keep a large constant.
+            made: Tensor = PRIMITIVES["constant"].call(np.eye(rows, columns, dtype=dtype.numpy))
+            return made
         return (iota(rows)[:, None] == iota(columns)).to(dtype)
 
     return make("eye", build, dtypes.get_default_dtype(), options)

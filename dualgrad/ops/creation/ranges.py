@@ -107,7 +107,7 @@ def _band(name: str, row: int, col: int, low: int, high: int, options: Options) 
     counts = np.maximum(np.minimum(rows + high, col) - firsts, 0)
     check_fits(name, (2, total := int(counts.sum(dtype=float))), dtypes.int64)
     columns = np.arange(total) + (firsts + counts - counts.cumsum()).repeat(counts)
-    return make(name, constant(np.stack([rows.repeat(counts), columns])).to, dtypes.int64, options)
+    return make(name, constant(np.array([rows.repeat(counts), columns])).to, dtypes.int64, options)
 
 
 @operator()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Unpack
 
@@ -19,18 +21,31 @@ from dualgrad.ops.registry import operator
 
 
 def _window(
-    name: str, length: int, periodic: bool, symmetric: Callable[[int], Array], options: Options
+    name: str, length: int, periodic: bool, rising: Callable[[Array], Array], options: Options
 ) -> Tensor:
+    """`rising` gives the first half, as a function of the share of the way along the whole."""
     (length,) = as_shape(name, length)
 
     def build(dtype: DType) -> Tensor:
         if not dtype.is_inexact:
             raise RuntimeError(f"{name}: expected a floating-point dtype, got {dtype}")
         check_fits(name, (length,), dtypes.float64)
-        values = symmetric(length + periodic)[:length] if length > 1 else np.ones(length)
-        return constant(values.astype(dtype.numpy))
+        if length <= 1:
+            return constant(np.ones(length, dtype.numpy))
+        whole = length + bool(periodic)
+        half = rising(np.arange((whole + 1) // 2) / (whole - 1)).astype(dtype.numpy)
+        return constant(np.concatenate([half, half[whole - length : whole // 2][::-1]]))
 
     return make(name, build, dtypes.get_default_dtype(), options)
+
+
+def _raised_cosine(alpha: float, beta: float, share: Array) -> Array:
+    return alpha - beta * np.cos(math.tau * share)
+
+
+def _blackman(share: Array) -> Array:
+    cosine: Array = np.cos(math.tau * share)
+    return (0.16 * cosine - 0.34) * (cosine - 1)
 
 
 @operator()
@@ -38,7 +53,7 @@ def bartlett_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
     """A triangle that rises from 0 to 1 and falls back."""
-    return _window("bartlett_window", window_length, periodic, np.bartlett, options)
+    return _window("bartlett_window", window_length, periodic, lambda share: 2 * share, options)
 
 
 @operator()
@@ -46,13 +61,14 @@ def blackman_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
     """`0.42 - 0.5 cos(t) + 0.08 cos(2t)` over one turn."""
-    return _window("blackman_window", window_length, periodic, np.blackman, options)
+    return _window("blackman_window", window_length, periodic, _blackman, options)
 
 
 @operator()
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     """`0.5 - 0.5 cos(t)` over one turn."""
-    return _window("hann_window", window_length, periodic, np.hanning, options)
+    rising = functools.partial(_raised_cosine, 0.5, 0.5)
+    return _window("hann_window", window_length, periodic, rising, options)
 
 
 @operator()
@@ -64,11 +80,8 @@ def hamming_window(
     **options: Unpack[Options],
 ) -> Tensor:
     """`alpha - beta cos(t)` over one turn."""
-
-    def symmetric(length: int) -> Array:
-        return float(alpha - beta) + 2 * float(beta) * np.hanning(length)
-
-    return _window("hamming_window", window_length, periodic, symmetric, options)
+    rising = functools.partial(_raised_cosine, float(alpha), float(beta))
+    return _window("hamming_window", window_length, periodic, rising, options)
 
 
 @operator()
@@ -77,11 +90,11 @@ def kaiser_window(
 ) -> Tensor:
     """`I0(beta sqrt(1 - t²)) / I0(beta)` for `t` from -1 to 1. A larger `beta` is narrower."""
 
-    def symmetric(length: int) -> Array:
+    def rising(share: Array) -> Array:
         from scipy.special import i0e  # `np.kaiser` overflows above a beta of 700.
 
         peak = abs(float(beta))
-        heights = peak * np.sqrt(1 - np.linspace(-1, 1, length) ** 2)
+        heights = 2 * peak * np.sqrt(share * (1 - share))
         return quiet().run(lambda: i0e(heights) / i0e(peak) * np.exp(heights - peak))
 
-    return _window("kaiser_window", window_length, periodic, symmetric, options)
+    return _window("kaiser_window", window_length, periodic, rising, options)

@@ -9,6 +9,7 @@ from dualgrad.core.shapes import as_ints, as_shape, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
 from dualgrad.ops.creation.factories import Options, arange, make
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import OUT, operator
 
 
@@ -41,12 +42,14 @@ def _shift(name: str, input: Tensor, dim: Dims | None, direction: int) -> Tensor
 
 
 @operator(names="fft.fftshift")
+@numpy_keywords
 def fftshift(input: Tensor, dim: Dims | None = None) -> Tensor:
     """Move the zero frequency to the middle, along the given dimensions or all."""
     return _shift("fftshift", input, dim, 1)
 
 
 @operator(names="fft.ifftshift")
+@numpy_keywords
 def ifftshift(input: Tensor, dim: Dims | None = None) -> Tensor:
     """Undo `fftshift`."""
     return _shift("ifftshift", input, dim, -1)

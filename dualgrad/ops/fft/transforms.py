@@ -11,6 +11,7 @@ from dualgrad.core.types import Dims, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.fft.kernels import NORMS, fourier, fourier_of_real, fourier_to_real
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.splitting import along, embed, existing_dim, subscript
 
@@ -111,7 +112,7 @@ def _publish(kind: _Kind) -> None:
             "or filled with zeros.\n`norm` names the direction that divides by it: 'backward' (the "
             "default) or 'forward'.\nWith 'ortho', both divide by its square root."
         )
-        operator(OUT, names=f"fft.{kind.name}{suffix}")(function)
+        operator(OUT, names=f"fft.{kind.name}{suffix}")(numpy_keywords(function))
 
 
 _publish(_Kind("fft", "The discrete Fourier transform", False))

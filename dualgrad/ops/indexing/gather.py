@@ -82,6 +82,12 @@ def slice_index(name: str, index: Tensor, shape: Shape, dim: int, negative: bool
     return index if index._data.shape == layout else _reshape(index, layout)
 
 
+def flattened(input: Tensor) -> Tensor:
+    """The elements as a vector, for a primitive to read."""
+    shape = input._data.shape
+    return input if len(shape) == 1 else _reshape(input, (math.prod(shape),))
+
+
 def exceeds(shape: Shape, limit: Shape) -> bool:
     """Whether any size is above its limit."""
     return shape != limit and any(map(gt, shape, limit))
@@ -133,8 +139,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 @operator(METHOD | OUT)
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at indices into the flat order, in the shape of `index`."""
-    flat = checked_index("take", index, input.numel(), negative=True).reshape(-1)
-    return take_along(input.reshape(-1), flat, 0).reshape(index.shape)
+    flat = flattened(checked_index("take", index, input.numel(), negative=True))
+    return _reshape(take_along(flattened(input), flat, 0), index._data.shape)
 
 
 @operator(METHOD | OUT)

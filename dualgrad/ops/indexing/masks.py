@@ -11,7 +11,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Operand
 from dualgrad.ops import promotion
 from dualgrad.ops.families import DYNAMIC
-from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
@@ -95,13 +95,13 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where the mask holds, as a vector."""
     input, mask = _broadcast_mask("masked_select", input, mask)
-    return take_along(input.reshape(-1), true_places(mask), 0)
+    return take_along(flattened(input), true_places(mask), 0)
 
 
 def _turns(lanes: Array, supply: int) -> Array:
     """How many places the mask picks before each, and 0 where it picks none."""
     counts = lanes.cumsum(-1)
-    if (counts[..., -1:] > supply).any():
+    if np.count_nonzero(counts[..., -1:] > supply):
         raise RuntimeError(
             f"masked_scatter: the mask picks {counts.max()} elements, and the source has only "
             f"{supply}"
@@ -115,7 +115,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     promotion.same_dtype("masked_scatter", input, source)
     input, mask = _broadcast_mask("masked_scatter", input, mask)
     supply = source.numel()
-    index = search_lanes(mask.reshape(-1), 0, _turns, (supply,))
+    index = search_lanes(flattened(mask), 0, _turns, (supply,))
     if not supply:
         return where(mask, source.sum(dtype=source.dtype), input)
-    return where(mask, take_along(source.reshape(-1), index, 0).reshape(input._data.shape), input)
+    return where(mask, take_along(flattened(source), index, 0).reshape(input._data.shape), input)

@@ -12,6 +12,7 @@ from dualgrad.core.types import Dims, Operand, Shape
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.indexing.gather import put_along, take_along
 from dualgrad.ops.indexing.masks import as_fill
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator
 from dualgrad.ops.shape.lattice import Index, is_nested, lattice
 from dualgrad.ops.shape.splitting import along, existing_dim, subscript
@@ -44,6 +45,7 @@ def _sliced(
 
 
 @operator(OUT)
+@numpy_keywords
 def slice_copy(
     input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
 ) -> Tensor:
@@ -52,6 +54,7 @@ def slice_copy(
 
 
 @operator(METHOD | OUT)
+@numpy_keywords
 def slice_scatter(
     input: Tensor,
     src: Tensor,
@@ -66,6 +69,7 @@ def slice_scatter(
 
 
 @operator(METHOD)
+@numpy_keywords
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy with `src` in place of `select(input, dim, index)`."""
     return _replaced("select_scatter", input, src, lambda x: x.select(dim, index))

@@ -7,7 +7,14 @@ from dualgrad.core.shapes import resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Operand, Scalar
 from dualgrad.ops import promotion
-from dualgrad.ops.indexing.gather import checked_index, corner, cropped, exceeds, slice_index
+from dualgrad.ops.indexing.gather import (
+    checked_index,
+    corner,
+    cropped,
+    exceeds,
+    flattened,
+    slice_index,
+)
 from dualgrad.ops.indexing.masks import as_fill
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.registry import METHOD, OUT
@@ -171,5 +178,5 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     promotion.same_dtype("put", input, source)
     if index.numel() != source.numel():
         raise IndexError(f"put: {index.numel()} indices need as many values, got {source.numel()}")
-    flat = checked_index("put", index, input.numel(), negative=True).reshape(-1)
-    return Update(input.reshape(-1), flat, source.reshape(-1), 0, "sum" if accumulate else "put")
+    flat = flattened(checked_index("put", index, input.numel(), negative=True))
+    return Update(input.reshape(-1), flat, flattened(source), 0, "sum" if accumulate else "put")

@@ -20,7 +20,9 @@ from dualgrad.ops.indexing.masks import true_places
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import METHOD, operator
-from dualgrad.ops.shape.splitting import ALL, check_position, subscript
+from dualgrad.ops.shape.splitting import ALL, Key, check_position, subscript
+
+_BOUNDS = (int, type(None))
 
 
 def _normalise(item: Any) -> Any:
@@ -49,6 +51,33 @@ def _dims_used(item: Any) -> int:
     if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
         return item.ndim
     return 0 if item is None or item is ... else 1
+
+
+def _plain_key(key: tuple[Any, ...], shape: Shape) -> Key | None:
+    """The commonest keys, which NumPy can take as they are. None if it needs a closer look."""
+    items: list[Any] = []
+    dim = 0
+    for place, item in enumerate(key):
+        kind = type(item)
+        if item is ...:
+            spare = len(shape) - dim - sum([x is not None and x is not ... for x in key[place:]])
+            if spare < 0:
+                return None
+            items += [ALL] * spare
+            dim += spare
+            continue
+        if item is not None:
+            if dim >= len(shape):
+                return None
+            if kind is slice:
+                bounded = type(item.start) in _BOUNDS and type(item.stop) in _BOUNDS
+                if not bounded or item.step is not None:
+                    return None
+            elif kind is not int or not -shape[dim] <= item < shape[dim]:
+                return None
+            dim += 1
+        items.append(item)
+    return (*items, ...)
 
 
 def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
@@ -137,7 +166,9 @@ class Picked:
     def update(self, values: Tensor, combine: str) -> Update:
         """A write of values that broadcast to the picked elements."""
         flat = shapes.resized(self.merged, self.dim, self.index.shape[self.dim])
-        values = _shaped(_fitted(values, self.shape).expand(self.shape), flat)
+        if values._data.shape != self.shape:
+            values = _fitted(values, self.shape).expand(self.shape)
+        values = _shaped(values, flat)
         target = _shaped(self.source, self.merged)
         return Update(target, self.index, values, self.dim, combine, restore=self._restore)
 
@@ -152,6 +183,8 @@ def _shaped(input: Tensor, shape: Shape) -> Tensor:
 
 def _fitted(values: Tensor, shape: Shape) -> Tensor:
     """Drop leading dimensions of size 1, which an assignment allows."""
+    if values._data.shape == shape:
+        return values
     extra = values.ndim - len(shape)
     if extra > 0 and math.prod(values.shape[:extra]) == 1:
         values = values.reshape(values.shape[extra:])
@@ -170,6 +203,8 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return subscript(input, (_normalise(key), ...))
     if type(key) is Tensor and key.dtype is dtypes.int64 and shape:
         return Picked.of(input, {0: key}).read()
+    if type(key) is tuple and (plain := _plain_key(key, shape)):
+        return subscript(input, plain)
     view, tensors = _apply_basic(input, key)
     return Picked.of(view, tensors).read() if tensors else view
 

@@ -8,7 +8,6 @@ from dualgrad.core import shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
 from dualgrad.ops import promotion
-from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import eye, iota
 from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.pointwise.comparison import where
@@ -56,10 +55,7 @@ def holds_vectors(matrices: Tensor, sides: Tensor) -> bool:
 
 def identity_like(input: Tensor) -> Tensor:
     """One matrix of the size and dtype of those in a stack, with ones on its diagonal."""
-    rows, columns = input._data.shape[-2:]
-    if rows * columns <= 4096:  # One step and not four, for a constant that a trace can afford.
-        return constant(np.eye(rows, columns, dtype=input._data.dtype))
-    return eye(rows, columns, dtype=input.dtype)
+    return eye(*input._data.shape[-2:], dtype=input.dtype)
 
 
 def diagonals(input: Tensor) -> Tensor:

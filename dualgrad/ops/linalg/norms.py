@@ -85,6 +85,7 @@ def linalg_norm(
 
 
 @operator(OUT)
+@numpy_keywords
 def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """The length of the elements along one or two dimensions."""
     if len(as_ints("frobenius_norm", dim)) > 2:
@@ -93,6 +94,7 @@ def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 @operator(OUT)
+@numpy_keywords
 def nuclear_norm(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor:
     """The sum of the singular values of a matrix, or of those in the two dimensions `dim`."""
     if isinstance(dim, bool):  # Called as `nuclear_norm(input, keepdim)`.

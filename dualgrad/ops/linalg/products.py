@@ -11,6 +11,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Scalar
 from dualgrad.ops import promotion
 from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.linalg.matrices import diagonals
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
@@ -127,6 +128,7 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 
 
 @operator(OUT, names="linalg.vecdot")
+@numpy_keywords
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Inner products along a dimension, which conjugate `x`. The operands broadcast."""
     promotion.same_dtype("linalg.vecdot", x, y)
@@ -230,6 +232,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @operator(OUT, names="linalg.cross")
+@numpy_keywords
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of vectors of length 3 along a dimension. The others broadcast."""
     dim = shapes.wrap_dim("cross", dim, input.ndim)
@@ -246,6 +249,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 
 
 @operator(METHOD | OUT)
+@numpy_keywords
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
     if dim is None:

@@ -5,23 +5,39 @@ from __future__ import annotations
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand, Scalar
 from dualgrad.ops import promotion
 from dualgrad.ops.families import ANY_NUMBER, INEXACT, SIGNED, Pointwise
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator, primitive
 
+#: Below this many elements in the first operand, the order of NumPy's loops matters little.
+_FEW = 256
+
+
+def _broadcast(ufunc: np.ufunc, input: Array, other: Array) -> Array:
+    """NumPy runs its inner loop along the last dimension, even one of a few coordinates."""
+    width = input.shape[-1]
+    short = 1 < width <= 4 and other.size > 1 and input.shape != other.shape
+    if not (short and other.shape[-1] in (1, width) and input.flags.c_contiguous):
+        return ufunc(input, other)
+    result = np.empty(np.broadcast(input, other).shape, np.result_type(input, other))
+    for i in range(width):
+        ufunc(input[..., i], other[..., i % other.shape[-1]], result[..., i])
+    return result
+
 
 @operator(ELEMENTWISE, names="", symbol="add")
 @primitive(ANY_NUMBER)
 def _add(input: Array, other: Array) -> Array:
-    return input + other
+    return input + other if input.size < _FEW else _broadcast(np.add, input, other)
 
 
 @operator(ELEMENTWISE, names="", symbol="sub")
 @primitive(SIGNED)
 def _sub(input: Array, other: Array) -> Array:
-    return input - other
+    return input - other if input.size < _FEW else _broadcast(np.subtract, input, other)
 
 
 def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar) -> tuple[Operand, Operand]:
@@ -55,14 +71,14 @@ def rsub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
 @primitive(ANY_NUMBER)
 def mul(input: Array, other: Array) -> Array:
     """The product of each pair of elements."""
-    return input * other
+    return input * other if input.size < _FEW else _broadcast(np.multiply, input, other)
 
 
 @operator(ELEMENTWISE, symbol="truediv")
 @primitive(INEXACT)
 def true_divide(input: Array, other: Array) -> Array:
     """The quotient of each pair of elements, as a floating-point number."""
-    return input / other
+    return input / other if input.size < _FEW else _broadcast(np.divide, input, other)
 
 
 @operator(ELEMENTWISE | FOREACH, names="neg negative", symbol="neg")
@@ -88,7 +104,7 @@ def abs(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE)
-@primitive(ANY_NUMBER)
+@primitive(ANY_NUMBER, rows=ELEMENTS)
 def sgn(input: Array) -> Array:
     """Each element divided by its magnitude; zero stays zero."""
     if input.dtype.kind == "c":
@@ -205,7 +221,6 @@ def reciprocal(input: Tensor) -> Tensor:
 @primitive(Pointwise("f"))
 def complex(real: Array, imag: Array) -> Array:
     """Complex numbers from their real and imaginary parts."""
-    shape = np.broadcast_shapes(real.shape, imag.shape)
-    result = np.empty(shape, np.promote_types(real.dtype, np.complex64))
+    result = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
     result.real, result.imag = real, imag
     return result

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Operand
 from dualgrad.ops.pointwise.arithmetic import mul
-from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.comparison import lt, where
 from dualgrad.ops.pointwise.logic import isnan
-from dualgrad.ops.promotion import promote, same_dtype
+from dualgrad.ops.promotion import as_operand, promote, same_dtype
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator
 
 
@@ -60,16 +61,19 @@ def _or_nan(beyond: Tensor, bound: Operand) -> Tensor:
     return beyond if bound == bound else beyond | True
 
 
-@operator(ELEMENTWISE | FOREACH)
-def clamp_min(input: Tensor, min: Operand) -> Tensor:
-    """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
-    return where(_or_nan(input.lt(min), min), min, input)
+def _bound(input: Tensor, given: Operand | None) -> Operand | None:
+    """Native code takes a Python float as an input, but would be made anew for any other number."""
+    if given is None or type(given) is float:
+        return given
+    bound = as_operand("clamp", given)
+    return float(bound) if type(bound) is int and input.is_floating_point() else bound
 
 
-@operator(ELEMENTWISE | FOREACH)
-def clamp_max(input: Tensor, max: Operand) -> Tensor:
-    """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
-    return where(_or_nan(input.gt(max), max), max, input)
+@fused()
+def _between(input: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    if low is not None:
+        input = where(_or_nan(lt(input, low), low), low, input)
+    return input if high is None else where(_or_nan(lt(high, input), high), high, input)
 
 
 @operator(ELEMENTWISE, names="clamp clip")
@@ -77,8 +81,19 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Each element moved into the range from `min` to `max`. If those cross, `max` wins."""
     if min is None and max is None:
         raise RuntimeError("clamp: give at least one of min and max")
-    raised = input if min is None else clamp_min(input, min)
-    return raised if max is None else clamp_max(raised, max)
+    return _between(input, _bound(input, min), _bound(input, max))
+
+
+@operator(ELEMENTWISE | FOREACH)
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Each element, or `min` if that is larger. At a tie the derivative is the element's."""
+    return clamp(input, min)
+
+
+@operator(ELEMENTWISE | FOREACH)
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Each element, or `max` if that is smaller. At a tie the derivative is the element's."""
+    return clamp(input, None, max)
 
 
 @operator(METHOD | OUT)

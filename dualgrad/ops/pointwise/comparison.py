@@ -6,7 +6,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from dualgrad.core import dtypes
 from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
@@ -79,7 +78,7 @@ def _where(condition: Array, input: Array, other: Array) -> Array:
 
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
     """`input` where the condition holds, and `other` elsewhere."""
-    if condition.dtype is not dtypes.bool_:
+    if condition._data.dtype.kind != "b":
         raise RuntimeError(
             f"where: the condition must be boolean, got {condition.dtype}; compare it first"
         )

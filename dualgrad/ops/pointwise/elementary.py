@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualgrad.core.rows import ELEMENTS
+from dualgrad.core.rows import ELEMENTS, fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import FLOATING, INEXACT
@@ -34,7 +34,7 @@ def expm1(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE, names="exp2 special.exp2")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def exp2(input: Array) -> Array:
     """2 raised to each element."""
     return np.exp2(input)
@@ -48,14 +48,14 @@ def log(input: Array) -> Array:
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def log2(input: Array) -> Array:
     """The logarithm of each element to base 2."""
     return np.log2(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def log10(input: Array) -> Array:
     """The logarithm of each element to base 10."""
     return np.log10(input)
@@ -121,7 +121,11 @@ def logaddexp(input: Array, other: Array) -> Array:
 @operator(METHOD | OUT)
 def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     """`log2(2 ** input + 2 ** other)`, without overflow."""
-    input, other = promote("logaddexp2", input, other, to_inexact=True)
+    return _logaddexp2(*promote("logaddexp2", input, other, to_inexact=True))
+
+
+@fused()
+def _logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     # Scaling large operands would round away their difference, so they are shifted first.
     high = maximum(input.detach(), other.detach())
     shift, scale = where(isfinite(high), high, 0), math.log(2)
@@ -131,12 +135,19 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
 def _times_logarithm(
     name: str, weight: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor], pole: int
 ) -> Tensor:
-    """Under a zero weight, an argument with no finite logarithm gives way to one whose is 0."""
     weight, other = promote(name, weight, other, to_inexact=True)
     if weight.is_complex():
         raise NotImplementedError(f"{name} is not defined for {weight.dtype}; use real operands")
-    ignored = (weight == 0) & ((other <= pole) | (other == math.inf))
-    return weight * logarithm(where(ignored, pole + 1, other))
+    return _weighted_logarithm(weight, other, logarithm, pole)
+
+
+@fused()
+def _weighted_logarithm(
+    input: Tensor, other: Tensor, logarithm: Callable[[Tensor], Tensor], pole: int
+) -> Tensor:
+    """Under a zero weight, an argument with no finite logarithm gives way to one whose is 0."""
+    ignored = (input == 0) & ((other <= pole) | (other == math.inf))
+    return input * logarithm(where(ignored, pole + 1, other))
 
 
 @operator(ELEMENTWISE, names="xlogy special.xlogy")
@@ -152,7 +163,7 @@ def xlog1py(input: Operand, other: Operand) -> Tensor:
 
 
 @operator(ELEMENTWISE)
-@primitive(FLOATING)
+@primitive(FLOATING, rows=ELEMENTS)
 def hypot(input: Array, other: Array) -> Array:
     """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
     return np.hypot(input, other)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import ELEMENTS, fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, ORDERED, Pointwise
@@ -33,7 +34,7 @@ def copysign(input: Array, other: Array) -> Array:
 
 
 @operator(ELEMENTWISE)
-@primitive(Pointwise("f", half=True))
+@primitive(Pointwise("f", half=True), rows=ELEMENTS)
 def nextafter(input: Array, other: Array) -> Array:
     """The number next to `input` in the direction of `other`."""
     return np.nextafter(input, other)
@@ -44,8 +45,10 @@ def _ldexp(input: Array, other: Array) -> Array:
     """Whole powers go into the exponent, so no intermediate overflows and nothing is rounded."""
     bounded = np.minimum(np.maximum(other, -4096), 4096)
     whole = np.trunc(bounded)
-    fraction = np.where(np.isinf(other), other, bounded - whole)
-    return np.ldexp(input, whole.astype(np.int32)) * np.exp2(fraction)
+    scaled = np.ldexp(input, whole.astype(np.int32))
+    if not np.count_nonzero(whole != other):
+        return scaled
+    return scaled * np.exp2(np.where(np.isinf(other), other, bounded - whole))
 
 
 @operator(ELEMENTWISE)
@@ -80,6 +83,7 @@ def frexp(input: Tensor) -> Decomposed:
 
 
 @operator(ELEMENTWISE)
+@fused()
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

@@ -66,4 +66,4 @@ def gcd(input: Array, other: Array) -> Array:
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     """The least common multiple of each pair of elements."""
     divisor = gcd(input, other)
-    return (input // (divisor + (divisor == 0)) * other).abs()
+    return (input // divisor.where(divisor.bool(), 1) * other).abs()

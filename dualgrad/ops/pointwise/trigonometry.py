@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from dualgrad.core.rows import ELEMENTS
+from dualgrad.core.rows import ELEMENTS, fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, INEXACT
@@ -39,35 +39,35 @@ def tan(input: Array) -> Array:
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def sinh(input: Array) -> Array:
     """The hyperbolic sine of each element."""
     return np.sinh(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def cosh(input: Array) -> Array:
     """The hyperbolic cosine of each element."""
     return np.cosh(input)
 
 
 @operator(EVERY_FORM, names="asin arcsin")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def asin(input: Array) -> Array:
     """The inverse sine of each element, in radians."""
     return np.arcsin(input)
 
 
 @operator(EVERY_FORM, names="acos arccos")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def acos(input: Array) -> Array:
     """The inverse cosine of each element, in radians."""
     return np.arccos(input)
 
 
 @operator(EVERY_FORM, names="atan arctan")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def atan(input: Array) -> Array:
     """The inverse tangent of each element, in radians."""
     return np.arctan(input)
@@ -88,20 +88,21 @@ def acosh(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE, names="atanh arctanh")
-@primitive(INEXACT)
+@primitive(INEXACT, rows=ELEMENTS)
 def atanh(input: Array) -> Array:
     """The inverse hyperbolic tangent of each element."""
     return np.arctanh(input)
 
 
 @operator(ELEMENTWISE, names="atan2 arctan2")
-@primitive(FLOATING)
+@primitive(FLOATING, rows=ELEMENTS)
 def atan2(input: Array, other: Array) -> Array:
     """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
     return np.arctan2(input, other)
 
 
 @operator(METHOD | OUT)
+@fused()
 def angle(input: Tensor) -> Tensor:
     """The argument of each element, in radians: pi for a negative real number."""
     if input.is_complex():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Unpack
 
@@ -24,6 +25,11 @@ from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.views import view_as_real
 
 
+@functools.cache
+def _largest(dtype: DType) -> float:
+    return dtypes.finfo(dtype).max
+
+
 def _check_positive(name: str, parameter: str, value: float) -> None:
     if not value > 0:
         raise RuntimeError(f"{name}: {parameter} must be positive, got {value}")
@@ -36,7 +42,7 @@ def uniform_(
     """Fill with numbers drawn uniformly from `from_` up to, but without, `to`."""
     parts = view_as_real(input) if input.is_complex() else input
     check_floats("uniform_", parts)
-    if not 0 <= to - from_ <= dtypes.finfo(parts.dtype).max:
+    if not 0 <= to - from_ <= _largest(parts.dtype):
         raise RuntimeError(
             f"uniform_: needs rising bounds whose distance fits {parts.dtype}, got {from_} and {to}"
         )

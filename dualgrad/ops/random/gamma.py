@@ -30,13 +30,20 @@ _COEFFICIENTS = np.array([(-1) ** k / math.factorial(k) for k in range(_TERMS)])
 _DECAY = 36.0
 _NODES = 32
 #: The elements whose nodes fit in the cache together.
-_BLOCK = 384
+_BLOCK = 1024
 
 
 def _by_series(a: Array, x: Array, order: int) -> Array:
     """Towards -∞: expand `exp(-x exp(u))`, and integrate term by term."""
-    terms = np.vander(x, _TERMS, increasing=True) / (a[:, None] + np.arange(_TERMS)) ** (order + 1)
-    total = terms @ _COEFFICIENTS
+    terms, divisors = np.empty((_TERMS, len(x))), a + np.arange(_TERMS)[:, None]
+    terms[0], known = 1, 1
+    while known < _TERMS:  # Each round doubles the powers of x that are known.
+        more = terms[known : 2 * known]
+        np.multiply(terms[: len(more)], terms[known - 1] * x, more)
+        known *= 2
+    for _ in range(order + 1):
+        terms /= divisors
+    total = _COEFFICIENTS @ terms
     return (-1) ** (order + 1) * math.factorial(order) * np.exp(x) * total
 
 
@@ -55,21 +62,22 @@ def _by_quadrature(a: Array, x: Array, order: int) -> Array:
         end += (a * end - x * growth + _DECAY) / (gap + x * growth)
     nodes, weights = _gauss_legendre()
     u = nodes * end
-    return end ** (order + 1) * ((weights * nodes[:, 0] ** order) @ np.exp(a * u - x * np.expm1(u)))
+    # `expm1` is scalar code. Without it the exponent is off by `x` times the rounding error.
+    growth = np.exp(u) - 1 if x.max() < 100 else np.expm1(u)
+    return end ** (order + 1) * ((weights * nodes[:, 0] ** order) @ np.exp(a * u - x * growth))
 
 
 @primitive(FLOATING)
 def gamma_tail_moment(a: Array, x: Array, order: int) -> Array:
     """`Mₙ`, towards an infinity that depends on `a` and `x` but not on the order."""
-    shape = np.broadcast_shapes(a.shape, x.shape)
-    all_a, all_x = (np.broadcast_to(each, shape).astype(np.float64).ravel() for each in (a, x))
+    all_a, all_x = (each.astype(np.float64).ravel() for each in np.broadcast_arrays(a, x))
     result, small = np.empty(all_x.size, x.dtype), all_x < _SERIES_BELOW
     for method, chosen in ((_by_series, small), (_by_quadrature, ~small)):
         places = np.flatnonzero(chosen)
         for start in range(0, len(places), _BLOCK):
             block = places[start : start + _BLOCK]
             result[block] = method(all_a[block], all_x[block], order)
-    return result.reshape(shape)
+    return result.reshape(np.broadcast(a, x).shape)
 
 
 @primitive(RANDOM, differentiable=False)
@@ -87,6 +95,7 @@ def _gamma_quantile(concentration: Array, draw: Array) -> Array:
     return draw.copy()
 
 
+@functools.cache
 def _least(dtype: DType) -> float:
     """What small draws are raised to. Half precision needs its subnormal numbers for range."""
     return 2.0**-24 if dtype is dtypes.float16 else dtypes.finfo(dtype).tiny

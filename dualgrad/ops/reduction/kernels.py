@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import kept
-from dualgrad.core.types import Array
+from dualgrad.core.shapes import inverse_order, kept
+from dualgrad.core.types import Array, Shape
 
 #: Below this many elements, no rearrangement pays for its calls.
 _SMALL = 2048
@@ -17,8 +19,31 @@ _SMALL = 2048
 _SHORT = 32
 
 
-def _is_expanded(input: Array) -> bool:
-    return any(n > 1 and not step for n, step in zip(input.shape, input.strides, strict=True))
+class _Plan(NamedTuple):
+    """A reduction in the order of the memory, from the outermost run of dims to the innermost."""
+
+    order: Shape
+    #: For each run of reduced dims, the elements before it and in it.
+    runs: list[tuple[int, int]]
+    #: The result's shape in that order, and the permutation back.
+    shape: Shape
+    back: Shape
+
+
+@functools.lru_cache(512)
+def _plan(shape: Shape, strides: Shape, dims: Shape, reorder: bool) -> _Plan | None:
+    if any(n > 1 and not step for n, step in zip(shape, strides, strict=True)):
+        return None  # Reshaping an expanded array would write it all out.
+    order = sorted(range(len(shape)), key=lambda dim: -abs(strides[dim]) * reorder)
+    runs, before = [], 1
+    for reduced, run in itertools.groupby(order, dims.__contains__):
+        length = math.prod([shape[dim] for dim in run])
+        if reduced:
+            runs.append((before, length))
+        else:
+            before *= length
+    sizes = kept(shape, dims)
+    return _Plan(tuple(order), runs, tuple([sizes[dim] for dim in order]), inverse_order(order))
 
 
 def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
@@ -27,29 +52,29 @@ def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool)
         wide = input.astype(dtypes.WIDER[input.dtype])
         return reduce_array(ufunc, wide, dims, keepdim).astype(input.dtype)
     plain = input.size < _SMALL or not dims or (len(dims) == input.ndim and input.flags.forc)
-    if plain or _is_expanded(input):  # Reshaping an expanded array would write it all out.
+    # Another order of the factors could overflow where theirs does not.
+    plan = None if plain else _plan(input.shape, input.strides, dims, ufunc is not np.multiply)
+    if plan is None:
         return ufunc.reduce(input, dims, input.dtype, None, keepdim)
-    # Work in the order of the memory, from the outermost run of reduced dims to the innermost.
-    order = sorted(range(input.ndim), key=lambda dim: -abs(input.strides[dim]))
-    partial = input.transpose(order)
-    if ufunc is np.multiply:  # Another order of the factors could overflow where theirs does not.
-        partial, order = input, sorted(order)
-    sizes, before, length = [input.shape[dim] for dim in order], 1, 1
-    for place, dim in enumerate(order):
-        if dim not in dims:
-            before *= sizes[place]
-            continue
-        length *= sizes[place]
-        if place + 1 == len(order) or order[place + 1] not in dims:
-            partial, length = _reduce_middle(ufunc, partial.reshape(before, length, -1)), 1
-    shape = kept(input.shape, dims)
-    result = partial.reshape([shape[dim] for dim in order]).transpose(np.argsort(order))
+    partial = input.transpose(plan.order)
+    for before, length in plan.runs:
+        partial = _reduce_middle(ufunc, partial.reshape(before, length, -1))
+    result = partial.reshape(plan.shape).transpose(plan.back)
     return (result if keepdim else result.squeeze(dims)).copy()
+
+
+def _reduce_rows(ufunc: Any, block: Array) -> Array:
+    """Reduce the second of three dimensions, one row after another."""
+    if ufunc is np.add and block.dtype.char in "fd" and block.strides[2] == block.itemsize:
+        return np.ones(block.shape[1], block.dtype) @ block  # BLAS keeps the sums in registers.
+    return ufunc.reduce(block, 1, block.dtype)
 
 
 def _reduce_middle(ufunc: Any, block: Array) -> Array:
     """Reduce the second of three dimensions."""
     (before, length, after), dtype = block.shape, block.dtype
+    if ufunc is np.add and after == 1 and length <= _SHORT and dtype.char in "fd":
+        return block[..., 0] @ np.ones(length, dtype)
     if length * after <= _SHORT and before > _SHORT:
         return ufunc.reduce(block.transpose(1, 2, 0).copy(), 0, dtype).T
     if ufunc is np.multiply:
@@ -60,9 +85,14 @@ def _reduce_middle(ufunc: Any, block: Array) -> Array:
     elif after == 1:
         if ufunc is np.add and dtype.kind == "f" and length <= 1024:
             return np.einsum("ijk->i", block)  # Vectorised, unlike the pairwise sum.
-    elif length > 1024 or (length >= 2 * _SHORT > 2 * after):
-        # NumPy adds one row at a time. Two rounds make the rows longer and the error smaller.
-        block = _folded(ufunc, block, math.isqrt(length))
+        if ufunc in (np.maximum, np.minimum) and length <= 128:  # Cheaper for each row.
+            places = (block.argmax if ufunc is np.maximum else block.argmin)(1)[:, 0]
+            return block[np.arange(before), places]
+    elif length > 1024 or (ufunc is not np.add and length >= 2 * _SHORT > 2 * after):
+        # Two rounds make the rows longer, and the error of a sum smaller.
+        return _reduce_rows(ufunc, _folded(ufunc, block, math.isqrt(length)))
+    else:
+        return _reduce_rows(ufunc, block)
     return ufunc.reduce(block, 1, dtype)
 
 
@@ -70,7 +100,8 @@ def _folded(ufunc: Any, block: Array, width: int) -> Array:
     """Shorten the second dimension to `width`, combining the elements that far apart."""
     before, length, after = block.shape
     whole = length - length % width
-    folded = ufunc.reduce(block[:, :whole].reshape(before, -1, width, after), 1, block.dtype)
+    folded = _reduce_rows(ufunc, block[:, :whole].reshape(before, -1, width * after))
+    folded = folded.reshape(before, width, after)
     rest = folded[:, : length - whole]
     ufunc(rest, block[:, whole:], out=rest)
     return folded

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints, broadcast, broadcast_dims, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
@@ -61,13 +62,18 @@ def mean(
     return _sum(input, dims, keepdim) / math.prod([shape[d] for d in dims])
 
 
+@fused()
+def _nan_as_zero(input: Tensor) -> Tensor:
+    return where(input == input, input, 0)
+
+
 @operator(METHOD | OUT)
 @numpy_keywords
 def nansum(
     input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
-    numbers = where(input == input, input, 0) if input.dtype.is_inexact else input
+    numbers = _nan_as_zero(input) if input.dtype.is_inexact else input
     return _sum(widened(numbers, dtype), wrap_dims("nansum", dim, input.ndim), keepdim)
 
 

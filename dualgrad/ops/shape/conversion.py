@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dualgrad.core import devices, dtypes
 from dualgrad.core.shapes import inverse_order
 from dualgrad.core.tensor import Tensor, physical
@@ -25,8 +27,30 @@ def _clone(input: Array, order: Any) -> Array:
     return input.copy(order)
 
 
+def _to_half(singles: Array) -> Array:
+    """Rounds by arithmetic on whole vectors, where NumPy goes element by element."""
+    sizes = np.abs(singles)
+    if not sizes.max() < 65504:
+        return singles.astype(np.float16)
+    # Adding the power of two whose last place is the half's leaves its significand in the low bits.
+    powers = sizes.view(np.int32) & 0x7F800000
+    powers.clip(np.int32(113 << 23), np.int32(255 << 23), powers)
+    powers += 13 << 23
+    sizes += powers.view(np.float32)
+    powers >>= 13
+    powers += sizes.view(np.int32)
+    bits = powers.astype(np.uint16)
+    bits += np.uint16(-126 << 10 & 0xFFFF)
+    signs = np.signbit(singles).astype(np.uint16)
+    signs <<= 15
+    bits |= signs
+    return bits.view(np.float16)
+
+
 @primitive(_EVERY_DTYPE)
 def _cast(input: Array, dtype: DType) -> Array:
+    if dtype is dtypes.float16 and input.size >= 8192 and input.dtype == np.float32:
+        return _to_half(input)
     keeps_imaginary = dtype.is_complex or dtype is dtypes.bool_
     return (input if keeps_imaginary else dtypes.real_part(input)).astype(dtype.numpy)
 
@@ -55,6 +79,14 @@ def contiguous(input: Tensor, memory_format: MemoryFormat = CONTIGUOUS) -> Tenso
     return input if dense else clone(input, memory_format=memory_format)
 
 
+def _converted(input: Tensor, dtype: DType) -> Tensor:
+    if dtype.numpy is input._data.dtype:
+        return input
+    if 0 in input._data.strides:
+        check_fits("to", input._data.shape, dtype)
+    return _cast(input, dtype)
+
+
 @operator(names="Tensor.to")
 def to(
     input: Tensor,
@@ -66,9 +98,16 @@ def to(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Convert to a dtype, a device, or those of another tensor. Copies only when it has to."""
+    if (
+        len(targets) == 1
+        and type(targets[0]) is DType
+        and device is memory_format is None
+        and not copy
+    ):
+        return _converted(input, targets[0])
     flags = []
     for target in targets:
-        if isinstance(target, dtypes.dtype | type):
+        if isinstance(target, (DType, type)):
             dtype = dtypes.as_dtype(target)
         elif isinstance(target, Tensor):
             dtype = target.dtype
@@ -77,11 +116,7 @@ def to(
         else:
             device = target
     devices.check_device(device)
-    result = input
-    if dtype is not None and (dtype := dtypes.as_dtype(dtype)).numpy is not input._data.dtype:
-        if 0 in input._data.strides:
-            check_fits("to", input._data.shape, dtype)
-        result = _cast(input, dtype)
+    result = input if dtype is None else _converted(input, dtypes.as_dtype(dtype))
     if memory_format not in (None, PRESERVE):
         result = contiguous(result, memory_format)
     return clone(input) if result is input and (copy or any(flags[1:])) else result
@@ -89,7 +124,8 @@ def to(
 
 def _converter(dtype: DType) -> Callable[..., Tensor]:
     def convert(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
-        return to(input, dtype=dtype, memory_format=memory_format)
+        result = _converted(input, dtype)
+        return to(result, memory_format=memory_format) if memory_format else result
 
     convert.__doc__ = f"Convert to `{dtype.name}`."
     return convert

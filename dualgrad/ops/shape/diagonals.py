@@ -93,7 +93,8 @@ def _on_or_below(name: str, shape: Shape, diagonal: int) -> Tensor:
 @operator(METHOD | INPLACE | OUT)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above the given diagonal."""
-    return input.where(_on_or_below("tril", input._data.shape, diagonal), False)
+    zero = promotion.constant(0, input._data.dtype)
+    return input.where(_on_or_below("tril", input._data.shape, diagonal), zero)
 
 
 @operator(METHOD | INPLACE | OUT)

@@ -24,7 +24,7 @@ def _cat(tensors: Sequence[Array], dim: int) -> Array:
 
 
 def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
-    if not isinstance(tensors, tuple | list) or not all(isinstance(x, Tensor) for x in tensors):
+    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, Tensor) for x in tensors):
         raise TypeError(f"{name}: expected a list or tuple of tensors")
     if not tensors:
         error = ValueError if name == "cat" else RuntimeError
@@ -88,7 +88,7 @@ def _padded(input: Tensor, ndim: int) -> Tensor:
     shape = input._data.shape
     if len(shape) >= ndim:
         return input
-    return input.view((*(1, 1, *shape)[-2:], 1)[:ndim])
+    return _reshape(input, (*(1, 1, *shape)[-2:], 1)[:ndim])
 
 
 def _at_least(ndim: int, doc: str) -> Callable[..., Any]:
@@ -132,9 +132,8 @@ def dstack(tensors: Sequence[Tensor]) -> Tensor:
 @operator(OUT)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their second dimension, with vectors as columns."""
-    return cat(
-        [x[:, None] if x.ndim == 1 else x for x in _all_padded("column_stack", tensors, 1)], 1
-    )
+    _check_sequence("column_stack", tensors)
+    return cat([x if x.ndim > 1 else _reshape(x, (x.numel(), 1)) for x in tensors], 1)
 
 
 @operator(METHOD)

@@ -17,6 +17,7 @@ from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import DYNAMIC
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, operator, primitive
 from dualgrad.ops.shape.conversion import _clone
 from dualgrad.ops.shape.joining import stack, unpacked
@@ -85,6 +86,7 @@ def _repeated_indices(repeats: Array) -> Array:
 
 
 @operator(METHOD)
+@numpy_keywords
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | int | None = None,

@@ -13,6 +13,7 @@ from dualgrad.core.shapes import as_ints, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.ops.families import Reindexing, View
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import COPY, METHOD, operator, primitive
 
 #: Integers, slices and None for NumPy, closed by an Ellipsis so that the result is an array.
@@ -53,6 +54,7 @@ def check_position(name: str, index: int, size: int, dim: int) -> None:
 
 
 @operator(METHOD | COPY)
+@numpy_keywords
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at one index, without that dimension."""
     dim = existing_dim("select", input, dim, IndexError)
@@ -61,6 +63,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 
 @operator(METHOD | COPY)
+@numpy_keywords
 def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """`length` consecutive slices along a dimension."""
     dim = existing_dim("narrow", input, dim)
@@ -74,30 +77,34 @@ def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
 
 
 @operator(names="Tensor.narrow_copy")
+@numpy_keywords
 def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A contiguous copy of `length` consecutive slices along a dimension."""
     return narrow(input, dim, start, length).clone(memory_format=memory_format.contiguous_format)
 
 
 def _between(input: Tensor, dim: int, cuts: Iterable[int | None]) -> tuple[Tensor, ...]:
-    return tuple([subscript(input, along(dim, slice(*pair))) for pair in itertools.pairwise(cuts)])
+    before, pairs = (ALL,) * dim, itertools.pairwise(cuts)
+    return tuple([subscript(input, (*before, slice(*pair), ...)) for pair in pairs])
 
 
 @operator(COPY)
+@numpy_keywords
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
     """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
     dim = existing_dim("split", tensor, dim)
     total, sizes = tensor._data.shape[dim], as_ints("split", split_size_or_sections)
-    if not isinstance(split_size_or_sections, Sequence) and sizes[0] > 0:
-        sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))
+    if not isinstance(split_size_or_sections, (list, tuple)) and sizes[0] > 0:
+        return _between(tensor, dim, (*range(0, total or 1, sizes[0]), total))
     if sum(sizes) != total or min(sizes, default=0) < 0:
         raise RuntimeError(f"split: sizes {sizes} must be non-negative and add up to {total}")
     return _between(tensor, dim, itertools.accumulate(sizes, initial=0))
 
 
 @operator(METHOD, names="unsafe_split Tensor.split")
+@numpy_keywords
 def split_method(input: Tensor, split_size: Dims, dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive parts along a dimension: of one size, but for the last, or of given sizes."""
     return split(input, split_size, dim)
@@ -105,12 +112,14 @@ def split_method(input: Tensor, split_size: Dims, dim: int = 0) -> tuple[Tensor,
 
 @operator(METHOD, names="unsafe_split_with_sizes")
 @operator(METHOD | COPY)
+@numpy_keywords
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive parts of the given sizes along a dimension."""
     return split(input, as_ints("split_with_sizes", split_sizes), dim)
 
 
 @operator(METHOD, names="chunk unsafe_chunk")
+@numpy_keywords
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
     if chunks <= 0:
@@ -120,13 +129,16 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 @operator(METHOD | COPY)
+@numpy_keywords
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All slices along a dimension."""
     dim = existing_dim("unbind", input, dim, IndexError)
-    return tuple([subscript(input, along(dim, i)) for i in range(input.shape[dim])])
+    before = (ALL,) * dim
+    return tuple([subscript(input, (*before, i, ...)) for i in range(input._data.shape[dim])])
 
 
 @operator(METHOD)
+@numpy_keywords
 def tensor_split(
     input: Tensor,
     indices_or_sections: Dims | Tensor | None = None,

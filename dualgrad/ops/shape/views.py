@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import Array, Dims, DType, Shape
 from dualgrad.ops.families import View
+from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import COPY, METHOD, attribute, operator, primitive
 from dualgrad.ops.shape.bits import reinterpret
 
@@ -33,11 +35,15 @@ def _permute(input: Array, order: tuple[int, ...]) -> Array:
     return input.transpose(order)
 
 
+@functools.lru_cache(1024)
+def _repeating(shape: Shape, strides: Shape) -> Shape:
+    return tuple([0 if size == 1 else step for size, step in zip(shape, strides, strict=True)])
+
+
 @primitive(View(lambda size, shape: ((size, *shape),)))
 def _expand(input: Array, shape: Shape) -> Array:
     """Repeat along the dimensions of size 1. The number of dimensions stays."""
-    steps = zip(input.shape, input.strides, strict=True)
-    strides = [0 if size == 1 else stride for size, stride in steps]
+    strides = _repeating(input.shape, input.strides)
     if input.flags.c_contiguous and input.size:  # Five times faster than `as_strided`.
         return np.ndarray(shape, input.dtype, input, 0, strides)
     return dtypes.as_strided(input, shape, strides)
@@ -60,14 +66,18 @@ def _view_as_complex(input: Array) -> Array:
 
 def _resolve(name: str, old: Shape, sizes: Any) -> Shape:
     """Fill in a size of -1."""
-    shape, count = as_ints(name, sizes), math.prod(old)
-    known = -math.prod(shape)
+    return _filled_in(name, old, as_ints(name, sizes))
+
+
+@functools.lru_cache(1024)
+def _filled_in(name: str, old: Shape, sizes: Shape) -> Shape:
+    shape, count, known = sizes, math.prod(old), -math.prod(sizes)
     if shape.count(-1) == 1 and known > 0:
         shape = tuple([count // known if size == -1 else size for size in shape])
     if math.prod(shape) != count or (shape and min(shape) < 0):
         raise RuntimeError(
             f"{name}: cannot arrange the {count} elements of shape {old} as "
-            f"{as_ints(name, sizes)}; the sizes must multiply to {count}, and one may be -1"
+            f"{sizes}; the sizes must multiply to {count}, and one may be -1"
         )
     return shape
 
@@ -79,7 +89,7 @@ def standalone(view: Tensor) -> Tensor:
 
 
 def _can_view(input: Tensor, shape: Shape) -> bool:
-    array = physical(input)._data
+    array = input._data if type(input._data) is np.ndarray else physical(input)._data
     if array.flags.c_contiguous:
         return True
     try:
@@ -147,6 +157,7 @@ def ravel(input: Tensor) -> Tensor:
 
 
 @operator(METHOD)
+@numpy_keywords
 def unflatten(input: Tensor, dim: int, sizes: Dims) -> Tensor:
     """Split one dimension into several. One size may be -1."""
     shape, dim = input._data.shape, wrap_dim("unflatten", dim, input.ndim)
@@ -159,7 +170,10 @@ def unflatten(input: Tensor, dim: int, sizes: Dims) -> Tensor:
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge a range of dimensions into one."""
     shape = input._data.shape
-    start, end = (wrap_dim("flatten", dim, len(shape)) for dim in (start_dim, end_dim))
+    start, end = (
+        wrap_dim("flatten", start_dim, len(shape)),
+        wrap_dim("flatten", end_dim, len(shape)),
+    )
     if start > end:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     if start == end and shape:
@@ -168,6 +182,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @operator(METHOD | COPY)
+@numpy_keywords
 def squeeze(input: Tensor, dim: Dims | None = None, *more: int) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
     shape = input._data.shape
@@ -177,6 +192,7 @@ def squeeze(input: Tensor, dim: Dims | None = None, *more: int) -> Tensor:
 
 
 @operator(METHOD | COPY)
+@numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
     shape = input._data.shape
@@ -188,10 +204,15 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def permute(input: Tensor, *order: Dims, dims: Dims | None = None) -> Tensor:
     """Reorder the dimensions."""
     given = as_ints("permute", order if dims is None else dims)
-    wrapped = tuple([wrap_dim("permute", dim, input.ndim) for dim in given])
-    if sorted(wrapped) != list(range(input.ndim)):
-        raise RuntimeError(f"permute: {given} must name each of the {input.ndim} dimensions once")
-    return _permute(input, wrapped)
+    return _permute(input, _permutation(given, input._data.ndim))
+
+
+@functools.lru_cache(256)
+def _permutation(given: Shape, ndim: int) -> Shape:
+    wrapped = tuple([wrap_dim("permute", dim, ndim) for dim in given])
+    if sorted(wrapped) != list(range(ndim)):
+        raise RuntimeError(f"permute: {given} must name each of the {ndim} dimensions once")
+    return wrapped
 
 
 @operator(METHOD | COPY)
@@ -214,19 +235,22 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 @operator(METHOD, names="movedim moveaxis")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """Move dimensions to new places, and keep the others in order."""
-    sources, places = (
-        [wrap_dim("movedim", dim, input.ndim) for dim in as_ints("movedim", dims)]
-        for dims in (source, destination)
-    )
+    given = as_ints("movedim", source), as_ints("movedim", destination)
+    return _permute(input, _moved_order(*given, input._data.ndim))
+
+
+@functools.lru_cache(256)
+def _moved_order(source: Shape, destination: Shape, ndim: int) -> Shape:
+    sources, places = ([wrap_dim("movedim", d, ndim) for d in x] for x in (source, destination))
     if not len(sources) == len(set(sources)) == len(places) == len(set(places)):
         raise RuntimeError(
             f"movedim: source {source} and destination {destination} must list the same number "
             "of dimensions, each once"
         )
-    order = [dim for dim in range(input.ndim) if dim not in sources]
+    order = [dim for dim in range(ndim) if dim not in sources]
     for place, dim in sorted(zip(places, sources, strict=True)):
         order.insert(place, dim)
-    return _permute(input, tuple(order[: input.ndim]))
+    return tuple(order[:ndim])
 
 
 @operator(METHOD | COPY)
@@ -270,7 +294,14 @@ def hermitian(input: Tensor) -> Tensor:
 @operator(COPY, names="Tensor.expand")
 def expand(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
     """Repeat along new leading dimensions and those of size 1, without copying. -1 keeps a size."""
-    wanted, old = as_ints("expand", sizes if size is None else size), input._data.shape
+    old = input._data.shape
+    padded, shape = _expansion(old, as_ints("expand", sizes if size is None else size))
+    return _expand(input if len(old) == len(shape) else _reshape(input, padded), shape)
+
+
+@functools.lru_cache(1024)
+def _expansion(old: Shape, wanted: Shape) -> tuple[Shape, Shape]:
+    """The old shape with as many dimensions as the new one, and the new one."""
     extra = len(wanted) - len(old)
     padded = (1,) * extra + old
     shape = tuple([padded[d] if n == -1 and d >= extra else n for d, n in enumerate(wanted)])
@@ -279,7 +310,7 @@ def expand(input: Tensor, *sizes: Dims, size: Dims | None = None) -> Tensor:
             f"expand: shape {old} cannot be expanded to {wanted}; only sizes of 1 can grow, "
             "and new dimensions go in front"
         )
-    return _expand(_reshape(input, padded) if extra else input, shape)
+    return padded, shape
 
 
 @operator(COPY)

@@ -17,6 +17,8 @@ from dualgrad.ops.special.kernels import nth_derivative, piecewise, real_functio
 
 #: Beyond this point, this many terms of Hankel's expansion reach double precision.
 _FAR, _TERMS = 25.0, 26
+#: From this many elements a fit pays for its calls. It runs on blocks that stay in the cache.
+_MANY, _BLOCK = 2048, 16384
 #: The weights of Z[v - 1] and Z[v + 1] in twice the derivative of Z[v].
 _NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
 #: The exponential that scales a modified function is exp(rate * x).
@@ -30,6 +32,8 @@ class Bessel:
     kind: str
     index: int
     scaled: bool = False
+    #: Whether the operand has at most single precision.
+    single: bool = False
 
     def __call__(self, x: Array, order: int) -> Array:
         if self.kind in "yk":
@@ -47,6 +51,8 @@ class Bessel:
 
     def _member(self, index: int, x: Array) -> Array:
         suffix = "e" if self.scaled else ""
+        if index < 2 and self.single and self.scaled and x.size >= _MANY:
+            return _fitted_scaled_i(index, x)
         if index < 2:
             return scipy_special(f"{self.kind}{index}{suffix}")(x)
         if self.kind in "ji":
@@ -82,6 +88,31 @@ class Bessel:
             return series
         wave: Array = np.where(x == np.inf, 0, series * np.exp(1j * x))
         return wave.real.copy() if self.kind == "j" else wave.imag.copy()
+
+
+@cache
+def _scaled_i_fit(index: int) -> Array:
+    """Without its behaviour at 0 and at infinity, the function is smooth in `(x - 4) / (x + 4)`."""
+
+    def flattened(u: Array) -> Array:
+        x = 4 * (1 + u) / (1 - u)
+        return scipy_special(f"i{index}e")(x) * np.sqrt(x + 4) / ((1 + u) / 2) ** index
+
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(flattened, 24))
+
+
+def _fitted_scaled_i(index: int, x: Array) -> Array:
+    """`i0e` or `i1e` to ten digits, on whole vectors. SciPy's code is scalar."""
+    result, (last, *others) = np.empty_like(x), _scaled_i_fit(index)[::-1].tolist()
+    for start in range(0, len(x), _BLOCK):
+        part, total = x[start : start + _BLOCK], result[start : start + _BLOCK]
+        share = 1 / (1 + 4 / part)
+        u, total[:] = 2 * share - 1, last
+        for coefficient in others:
+            total *= u
+            total += coefficient
+        total *= (share if index else 1) / np.sqrt(part + 4)
+    return result
 
 
 @cache
@@ -236,13 +267,13 @@ def i1(input: Tensor) -> Tensor:
 @operator(OUT, names="special.i0e")
 def i0e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i0(input)`, without overflow."""
-    return real_function("i0e", input, Bessel("i", 0, scaled=True))
+    return real_function("i0e", input, Bessel("i", 0, True, input.element_size() < 8))
 
 
 @operator(OUT, names="special.i1e")
 def i1e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i1(input)`, without overflow."""
-    return real_function("i1e", input, Bessel("i", 1, scaled=True))
+    return real_function("i1e", input, Bessel("i", 1, True, input.element_size() < 8))
 
 
 @operator(OUT, names="special.modified_bessel_k0")

@@ -42,11 +42,13 @@ def _fourth_kind(x: Array, n: Array, m: int) -> Array:
 
 
 def _physicists_hermite(x: Array, n: Array, m: int) -> Array:
-    return 2.0**m * scipy_special("poch")(n - m + 1, m) * scipy_special("eval_hermite")(n - m, x)
+    # SciPy's own function takes this power of 2 anew for every element.
+    return 2.0 ** ((n + m) / 2) * _probabilists_hermite(math.sqrt(2) * x, n, m)
 
 
 def _probabilists_hermite(x: Array, n: Array, m: int) -> Array:
-    return scipy_special("poch")(n - m + 1, m) * scipy_special("eval_hermitenorm")(n - m, x)
+    value = scipy_special("eval_hermitenorm")(n - m, x)
+    return scipy_special("poch")(n - m + 1, m) * value if m else value
 
 
 def _laguerre(x: Array, n: Array, m: int) -> Array:

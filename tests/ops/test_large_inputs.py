@@ -1,0 +1,130 @@
+"""The ways that kernels take only for many elements, against NumPy or against few at a time."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.special
+
+import dualgrad as dg
+from dualgrad import functional as F
+from dualgrad.compiler import eager
+from tests.helpers import assert_close
+
+
+def assert_same_bits(got, want):
+    assert got.numpy().dtype == want.dtype
+    np.testing.assert_array_equal(got.numpy(), want)
+    assert (np.signbit(got.numpy()) == np.signbit(want))[want == want].all()
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide"])
+@pytest.mark.parametrize(
+    ("left", "right"), [((90, 1, 3), (1, 70, 3)), ((300, 2), (2,)), ((99, 4), (5, 99, 1))]
+)
+def test_broadcasts_over_a_short_last_dimension(name, left, right):
+    x, y = dg.randn(left), dg.randn(right)
+    result = getattr(dg, name)(x, y)
+    assert result.is_contiguous()
+    assert_same_bits(result, getattr(np, name)(x.numpy(), y.numpy()))
+
+
+def test_a_large_broadcast_that_fails_names_the_shapes():
+    with pytest.raises(RuntimeError, match=r"\(300, 3\) and \(7, 3\) do not broadcast"):
+        dg.ones(300, 3) + dg.ones(7, 3)
+
+
+@pytest.mark.parametrize("name", ["sum", "amax", "amin"])
+@pytest.mark.parametrize("shape", [(1500, 2, 3), (40, 70, 1), (3, 1100, 5), (35, 3, 40)])
+def test_reductions_in_every_layout(name, shape):
+    values = np.random.default_rng(0).normal(size=shape)
+    values[1, 1, 0], values[2, 0, -1] = np.nan, np.inf
+    for array in (values, values.T, values[::-1, :, ::-1], values.swapaxes(0, 1)):
+        for dims in (*itertools.combinations(range(3), 1), *itertools.combinations(range(3), 2)):
+            got = getattr(dg.from_numpy(array), name)(dims)
+            assert_close(got, getattr(np, name)(array, dims))
+
+
+def test_tall_sums_stay_accurate():
+    assert_close(dg.full((1 << 20, 4), 0.1).sum(0), np.full(4, 0.1 * 2**20, np.float32), 2e-5)
+
+
+@pytest.mark.parametrize("name", ["floor_divide", "remainder", "fmod"])
+@pytest.mark.parametrize("odd_one", [3.0, 0.0, np.inf, 1e-30, np.nan])
+def test_division_with_a_remainder_is_exact(name, odd_one):
+    numerators = [0.0, 1e-30, 0.3, 1, 6, 1000.7, *np.arange(1, 60) * np.float32(0.1)]
+    divisors = [0.1, 1, 2, 0.7, 1e20, odd_one]
+    x, y = np.meshgrid(*(np.float32([*a, *np.negative(a)]) for a in (numerators, divisors)))
+    with np.errstate(all="ignore"):
+        want = getattr(np, name)(x, y)
+    assert_same_bits(getattr(dg, name)(dg.tensor(x), dg.tensor(y)), want)
+
+
+def test_rounding_to_half_precision():
+    halves = np.arange(0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    sizes = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), [1e-40]])
+    for extra in ([], [65520, np.nan]):
+        values = np.float32([*sizes, *-sizes, *extra])
+        with np.errstate(all="ignore"):
+            assert_same_bits(dg.tensor(values).half(), values.astype(np.float16))
+
+
+@pytest.mark.parametrize("name", ["i0e", "i1e"])
+def test_scaled_bessel_functions_in_single_precision(name):
+    sizes = [*np.geomspace(1e-30, 1e30, 2000), *np.linspace(0, 30, 2000), np.inf, np.nan]
+    x = dg.tensor(np.float32([*sizes, *np.negative(sizes)]), requires_grad=True)
+    function, wide = getattr(dg.special, name), x.detach().double().requires_grad_()
+    want = getattr(scipy.special, name)(wide.detach().numpy())
+    np.testing.assert_allclose(function(x).detach(), want, rtol=1e-7)
+    slopes = [dg.autograd.grad(function(each).sum(), each)[0].numpy() for each in (x, wide)]
+    np.testing.assert_allclose(*slopes, rtol=2e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize("settings", [(2,), (3, 2), ((2, 3), (1, 2), 0, (3, 1))])
+def test_pooling_without_a_derivative_gives_the_same_maxima(settings):
+    x = dg.randn(2, 3, 9, 8)
+    x[0, 1, 3, 4] = np.nan
+    assert_same_bits(F.max_pool2d(x, *settings), F.max_pool2d_with_indices(x, *settings)[0].numpy())
+
+
+FUSED = {
+    "clamp": lambda x, y: x.clamp(-1, np.float64(0.5)) + y.clamp(min=np.array(0.25)),
+    "clamp by tensors": lambda x, y: x.clamp(y, y[0, 0, 0, 0]) + x.clamp(max=y),
+    "nan_to_num": lambda x, y: x.where(y > 0, np.nan).nan_to_num(2.0),
+    "nansum": lambda x, y: x.where(y > 0, np.nan).nansum(1),
+    "xlogy": lambda x, y: dg.xlogy(x.relu(), y.abs()) + dg.xlogy(x, 2.0),
+    "logaddexp2": dg.logaddexp2,
+    "angle": lambda x, y: x.angle() * y,
+    "huber": lambda x, y: F.huber_loss(x, y, "none", 0.7),
+    "logits": lambda x, y: F.binary_cross_entropy_with_logits(x, y.sigmoid(), reduction="none"),
+    "group_norm": lambda x, y: F.group_norm(x, 2, y[0, :, 0, 0], y[1, :, 0, 0]),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_native_composites_agree_with_their_plain_definitions(name, monkeypatch):
+    args = [dg.randn(67, 6, 9, 10, dtype=dg.float64, requires_grad=True) for _ in range(2)]
+
+    def results():
+        y = FUSED[name](*args)
+        return y, dg.autograd.grad(y, args, y.detach().cos(), materialize_grads=True)
+
+    got = results()
+    monkeypatch.setattr(eager, "run_blocks", lambda *_: None)
+    assert_close(got, results(), 1e-9)
+
+
+def test_keys_of_integers_and_slices_follow_numpy():
+    array = np.arange(24).reshape(2, 3, 4)
+    items = [0, -3, 3, None, ..., slice(1, None), slice(None, None, 2)]
+    for key in itertools.product(items, repeat=4):
+        if key.count(...) > 1:
+            continue
+        try:
+            want = array[key]
+        except IndexError:
+            with pytest.raises(IndexError, match="indexing: "):
+                dg.tensor(array)[key]
+        else:
+            assert_close(dg.tensor(array)[key], want)
