@@ -7,16 +7,22 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from dualgrad.compiler.results import Results
+from dualgrad.compiler.trace import values
 from dualgrad.compiler.trace.numbers import Number
+from dualgrad.compiler.trace.places import Holder, Seen, ValueHistory
 from dualgrad.compiler.trace.source import Miss, same
-from dualgrad.compiler.trace.state import Holder, NumberHistory, Seen, State
-from dualgrad.compiler.trace.tracer import Tracer
+from dualgrad.compiler.trace.stand_ins import remove_stand_ins
+from dualgrad.compiler.trace.state import State
 from dualgrad.compiler.trace.watch import Watch
-from dualgrad.compiler.variant import Replay, Variant, eager_variant
-from dualgrad.core import dtypes, tree
+from dualgrad.compiler.variant import Variant, compiled_variant, eager_variant
+from dualgrad.core import dtypes
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import current_mode
+from dualgrad.core.node import Leaf
 from dualgrad.core.tensor import Tensor
+
+_ABSENT: Any = object()
 
 
 class Attempt:
@@ -27,7 +33,7 @@ class Attempt:
     """
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, history: NumberHistory
+        self, function: Callable[..., Any], args: Any, kwargs: Any, history: ValueHistory
     ) -> None:
         #: What the call set up, and the user's line.
         self.set_up: tuple[str, str] | None = None
@@ -35,102 +41,137 @@ class Attempt:
         self._lasting = False
         self.variant: Variant | None = None
         self.summary: list[str] = []
-        mode, tracer = current_mode(), Tracer()
-        state = self._state = State(tracer, history)
-        self._watch, source = Watch(state), state.source
+        self.result: Any = None
+        self._state = State(history)
+        self._undo: list[Callable[[], Any]] = []
+        try:
+            results, returned = self._trace(function, args, kwargs)
+            if not (self.set_up or self._lasting):
+                self._compile(results, returned, function, args, kwargs)
+            #: What cannot be compiled, and the user's line.
+            self.obstacle = self._state.tracer.obstacle
+        finally:
+            self._state.release()
+            self._undo.clear()
+
+    def _trace(self, function: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Results, str]:
+        state, mode = self._state, current_mode()
+        source = state.source
         source.miss_if(f"mode is not {source.constant(mode)}", "the grad mode changed")
         default = f"{source.constant(dtypes)}._default is not {source.constant(dtypes._default)}"
         source.miss_if(default, "the default dtype changed")
-        self._undo: list[Callable[[], Any]] = []
         try:
             state.visit(function, source.constant(function), _name_of(function))
             shown = state.visit(args, "args", "args")
             state.visit(kwargs, "kwargs", "kwargs")
-            with tracer, self._watch:
-                result = function(*shown, **kwargs)
+            watch, dtype = Watch(state), dtypes._default
+            with state.tracer:
+                self.result = watch.call(function, shown, kwargs)
+            if current_mode() is not mode:
+                self._side_effect("changing the grad mode", "set_grad_enabled")
+            if dtypes._default is not dtype:
+                self._side_effect("changing the default dtype", "set_default_dtype")
+            if missed := watch.missed():
+                self._side_effect(missed, "random")
+            results = Results(state)
+            self._repeat_changes(results)
+            gave_up = self.set_up or state.tracer.obstacle
+            return results, "" if gave_up else results.expression(self.result)
         finally:
-            state.remove_stand_ins()
-        self.result = _without_stand_ins(result)
+            self.result = remove_stand_ins(state, self.result)
 
-        if current_mode() is not mode:
-            self._side_effect("changing the grad mode", "set_grad_enabled")
-        if used := self._watch.randomness_used():
-            self._side_effect(used, "random")
-        replay = Replay(state)
-        self._repeat_changes(replay)
-        if not (self.set_up or self._lasting):
-            compiled = None if tracer.obstacle else replay.finish(result)
-            self.variant = compiled[0] if compiled else eager_variant(state)
-            self.summary = compiled[1].summary if compiled else []
-            if compiled and tracer.undo is not None:
-                # Native code rounds in its own way. Doing the call again in it makes the first
-                # call's bits those of every later one, as a resumed run needs.
-                for undo in (*tracer.undo.values(), *self._undo):
-                    undo()
-                again = self.variant(mode, args, kwargs)
-                self.result = function(*args, **kwargs) if type(again) is Miss else again
-        #: What cannot be compiled, and the user's line.
-        self.obstacle = tracer.obstacle
-        state.release()
-        self._undo.clear()
+    def _compile(
+        self, results: Results, returned: str, function: Callable[..., Any], args: Any, kwargs: Any
+    ) -> None:
+        state, tracer = self._state, self._state.tracer
+        ending = results.lines(returned)
+        if tracer.obstacle:
+            self.variant = eager_variant(state)
+            return
+        self.variant, program = compiled_variant(state, results.outputs, ending)
+        self.summary = program.summary
+        if tracer.undo is not None:
+            # Native code rounds in its own way. Doing the call again in it makes the first call's
+            # bits those of every later one, as a resumed run needs. Inputs may overlap, so the
+            # last write is undone first.
+            for undo in (*reversed(tracer.undo.values()), *self._undo):
+                undo()
+            again = self.variant(current_mode(), args, kwargs)
+            self.result = function(*args, **kwargs) if type(again) is Miss else again
 
     def _side_effect(self, what: str, label: str) -> None:
         self._state.refuse(what, label)
         self._lasting = True
 
-    def _repeat_changes(self, replay: Replay) -> None:
-        for label, is_unchanged in self._state.contents:
+    def _sets_up(self, what: str, label: str) -> None:
+        self.set_up = (f"{what} {label}", self._state.line_of(label))
+
+    def _repeat_changes(self, results: Results) -> None:
+        state, assigned_to = self._state, set()
+        for label, is_unchanged in state.contents:
             if not is_unchanged():
                 self._side_effect(f"changing {label}", label)
-        for seen in self._state.tensors.values():
-            data, label = seen.tensor._data, seen.label
-            if (data.shape, data.dtype) != (seen.array.shape, seen.array.dtype):
-                self.set_up = (f"reshaping {label}", self._state.line_of(label))
-            elif refresh(seen.tensor)._node is not seen.node:
-                self.set_up = (f"changing the history of {label}", self._state.line_of(label))
-            elif data is not seen.array:
-                replay.move(seen)
-                self._undo.append(functools.partial(_move_back, seen))
-        for holder in self._state.holders:
-            now = holder.contents()
-            for key in {**holder.before, **now}:
-                self._repeat_change(replay, holder, key, now)
+        for seen in state.tensors.values():
+            self._repeat_for_tensor(results, seen)
+        for holder in state.holders:
+            shown, now = holder.before | holder.stand_ins, holder.contents()
+            for key in shown | now:
+                old, new = shown.get(key, _ABSENT), now.get(key, _ABSENT)
+                if old is not new and not _is_equal(old, new):
+                    assigned_to.add(holder.kind)
+                    self._repeat_assignment(results, holder, key, old, new)
+        state.guard_identities(assigned_to)
 
-    def _repeat_change(self, replay: Replay, holder: Holder, key: Any, now: dict[Any, Any]) -> None:
-        old, new = holder.before.get(key), now.get(key)
-        if key in holder.before and key in now and (old is new or _is_same_number(old, new)):
-            return
+    def _repeat_for_tensor(self, results: Results, seen: Seen) -> None:
+        data, node = seen.tensor._data, refresh(seen.tensor)._node
+        if (data.shape, data.dtype) != (seen.array.shape, seen.array.dtype):
+            self._sets_up("reshaping", seen.label)
+        elif node is not seen.node and {type(node), type(seen.node)} != {Leaf, type(None)}:
+            self._sets_up("changing the history of", seen.label)
+        elif node is not seen.node or data is not seen.array:
+            if node is not seen.node:
+                results.switch_grad(seen)
+            if data is not seen.array:
+                results.move(seen)
+            self._undo.append(seen.restore)
+
+    def _repeat_assignment(
+        self, results: Results, holder: Holder, key: Any, old: Any, new: Any
+    ) -> None:
         label = holder.label(key)
-        if key in now and (plain := _without_stand_ins(new)) is not new:
-            self._state.assign(holder, key, plain)
-        if key in holder.before and key in now and _can_assign(old) and _can_assign(new):
-            replay.assign(holder.place(key), new)
-            self._undo.append(functools.partial(self._state.assign, holder, key, old))
-        elif key in now and old is None and holder.may_grow:
-            self.set_up = (f"setting {label}", self._state.line_of(label))
+        if _can_replace(old, new):
+            results.assign(holder.place(key), new)
+            self._undo.append(
+                functools.partial(self._state.assign, holder, key, holder.before[key])
+            )
+        elif new is not _ABSENT and (old is None or old is _ABSENT) and holder.may_grow:
+            self._sets_up("setting", label)
         else:
             self._side_effect(f"changing {label}", label)
 
 
-def _move_back(seen: Seen) -> None:
-    seen.tensor._data, seen.tensor._storage = seen.array, seen.storage
+def _is_equal(old: Any, new: Any) -> bool:
+    """Whether an assignment changed nothing, in this call and in any that the guards admit."""
+    if type(old) is tuple and type(new) is tuple and len(old) == len(new):
+        return all(a is b or _is_equal(a, b) for a, b in zip(old, new, strict=True))
+    return values.is_plain(old) and same(old, new)
 
 
-def _is_same_number(old: Any, new: Any) -> bool:
-    return type(old) in (int, float, str) and same(old, new)
+def _can_replace(old: Any, new: Any) -> bool:
+    """Whether a variant can repeat an assignment. Numbers are left out: they count or measure."""
+    if _is_simple(old) and _is_simple(new):
+        return True
+    if type(old) is not type(new) or type(old) is Number or values.is_plain(old):
+        return False
+    if type(old) in (list, dict):
+        return all(map(_is_simple, new.values() if type(new) is dict else new))
+    return not values.hides_state(type(old))
 
 
-def _can_assign(value: Any) -> bool:
-    """Whether a variant can repeat assigning this. Numbers are left out: they count or measure."""
-    if type(value) is tuple:
-        return all(map(_can_assign, value))
+def _is_simple(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_simple, value))
     return value is None or isinstance(value, Tensor | bool | str)
-
-
-def _without_stand_ins(value: Any) -> Any:
-    if type(value) is not Number and not any(type(x) is Number for x in tree.leaves(value)):
-        return value
-    return tree.tree_map(lambda x: x.value if type(x) is Number else x, value)
 
 
 def _name_of(function: Any) -> str:

@@ -12,8 +12,8 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from dualgrad.compiler.attempt import Attempt
 from dualgrad.compiler.trace.origin import users_line
+from dualgrad.compiler.trace.places import ValueHistory
 from dualgrad.compiler.trace.source import Miss
-from dualgrad.compiler.trace.state import NumberHistory
 from dualgrad.compiler.variant import OVERLAPPING, RUN_EAGERLY, Variant
 from dualgrad.core.modes import current_mode
 
@@ -24,6 +24,8 @@ R = TypeVar("R")
 MAX_TRACES = 48
 #: How many calls in a row may set up state before that counts as a side effect.
 MAX_SET_UPS = 3
+#: How many calls may have a side effect before no more are traced. One may be a set-up.
+MAX_SIDE_EFFECTS = 3
 
 
 class CompileError(RuntimeError):
@@ -41,11 +43,11 @@ class Compiled(Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self._function, self._on_obstacle = function, on_obstacle
         self._variants: tuple[Variant, ...] = ()
-        self._numbers, self._lock = NumberHistory(), threading.RLock()
+        self._history, self._lock = ValueHistory(), threading.RLock()
         self._log: list[str] = []
-        self._traces = self._set_ups = 0
+        self._traces = self._set_ups = self._side_effects = 0
         self._obstacle: tuple[str, str] | None = None
-        self._reported: set[str] = set()
+        self._warned = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         mode, miss = current_mode(), None
@@ -64,9 +66,7 @@ class Compiled(Generic[P, R]):
         elif self._obstacle or self._traces >= MAX_TRACES:
             why = f"calling it in over {MAX_TRACES} ways (last, {miss and miss.reason})"
             self._step_aside(*self._obstacle or (why,))
-        elif self._lock.acquire(
-            blocking=False
-        ):  # While one thread traces, the others need not wait.
+        elif self._lock.acquire(blocking=False):  # Other threads need not wait for a trace.
             try:
                 return self._trace(args, kwargs, miss)
             finally:
@@ -74,7 +74,7 @@ class Compiled(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     def _trace(self, args: Any, kwargs: Any, miss: Miss | None) -> R:
-        attempt = Attempt(self._function, args, kwargs, self._numbers)
+        attempt = Attempt(self._function, args, kwargs, self._history)
         self._traces += 1
         again = miss.reason if miss else "the last call set up state"
         self._log.append(f"trace {self._traces}" + (f", because {again}:" if self._log else ":"))
@@ -83,18 +83,22 @@ class Compiled(Generic[P, R]):
         obstacle = attempt.obstacle or (attempt.set_up if self._set_ups > MAX_SET_UPS else None)
         if attempt.set_up:
             self._log.append("  not compiled yet, after {} at {}".format(*attempt.set_up))
+        if attempt.variant and not obstacle:
+            self._variants = (attempt.variant, *self._variants)
+        elif attempt.variant and self._on_obstacle != "raise":
+            self._variants = (*self._variants, attempt.variant)  # Last, so as to hide no other.
+        elif obstacle:
+            self._side_effects += 1
+            if self._side_effects > MAX_SIDE_EFFECTS or self._set_ups > MAX_SET_UPS:
+                self._obstacle = obstacle
         if obstacle:
             self._log.append("  runs eagerly, because of {} at {}".format(*obstacle))
-            if not attempt.variant and (not attempt.set_up or self._set_ups > MAX_SET_UPS):
-                self._obstacle = obstacle
             self._step_aside(*obstacle)
-        if attempt.variant:
-            self._variants = (attempt.variant, *self._variants)
         result: R = attempt.result
         return result
 
     def _step_aside(self, what: str, line: str | None = None) -> None:
-        if self._on_obstacle == "ignore" or what in self._reported:
+        if self._on_obstacle == "ignore" or self._warned:
             return
         name = getattr(self._function, "__name__", type(self._function).__name__)
         message = (
@@ -102,7 +106,7 @@ class Compiled(Generic[P, R]):
         )
         if self._on_obstacle == "raise":
             raise CompileError(f"{message}; move it out of {name}, or leave out fullgraph=True")
-        self._reported.add(what)
+        self._warned = True
         warnings.warn(f"{message}, so {name} runs eagerly", CompileWarning, stacklevel=3)
 
     def explain(self) -> None:
@@ -116,6 +120,17 @@ class Compiled(Generic[P, R]):
         if name == "_function":
             raise AttributeError(name)
         return getattr(self._function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._function, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """A compiled module passes for the module, so that it can be a part of another."""
+        return type(self._function if hasattr(self._function, "_modules") else self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self._function, self._on_obstacle)

@@ -1,9 +1,9 @@
 """What a trace cannot hold runs eagerly, with one warning that names the line."""
 
-import functools
 import inspect
 import itertools
 import random
+import sys
 import time
 import types
 
@@ -131,14 +131,93 @@ def test_printing_affects_only_the_calls_that_print(capsys):
     assert "1 native kernels" in capsys.readouterr().out
 
 
-def test_tensor_hidden_in_a_cache():
-    hidden = functools.cache(lambda: dg.ones(2))
-    hidden()
-    compiled = dg.compile(lambda x: x * hidden())
+def test_tensor_hidden_in_a_standard_module(monkeypatch):
+    monkeypatch.setattr(types, "hidden", dg.ones(2), raising=False)
+    compiled = dg.compile(lambda x: x * types.hidden)
     with pytest.warns(CompileWarning, match="cannot be guarded"):
         compiled(dg.ones(2))
-    hidden().mul_(3)
+    types.hidden.mul_(3)
     assert_close(compiled(dg.ones(2)), [3, 3])
+
+
+def test_closure_hidden_in_a_standard_module(monkeypatch):
+    box = [2.0]
+    monkeypatch.setattr(types, "hidden", lambda x: x * box[0], raising=False)
+    compiled = dg.compile(lambda x: types.hidden(x))
+    with pytest.warns(CompileWarning, match="closure cannot be guarded"):
+        compiled(dg.ones(2))
+    box[0] = 3.0
+    assert_close(compiled(dg.ones(2)), [3, 3])
+
+
+@pytest.mark.parametrize("order", [(1.0, -1.0, 4.0), (-1.0, 1.0, 4.0)])
+@pytest.mark.filterwarnings("ignore:compile. catching an error")
+def test_an_error_that_the_function_catches(order):
+    def function(x):
+        try:
+            return dg.linalg.cholesky(x)
+        except RuntimeError:
+            return x * 0
+
+    compiled = dg.compile(function)
+    for value in order:
+        assert_close(compiled(dg.tensor([[value]])), function(dg.tensor([[value]])))
+
+
+def test_a_side_effect_of_the_first_call_leaves_the_others_compiled(capsys):
+    sizes = []
+
+    def function(x):
+        if not sizes:
+            sizes.append(len(x))
+        return x * 2
+
+    compiled = dg.compile(function)
+    with pytest.warns(CompileWarning, match="changing sizes"):
+        for _ in range(3):
+            compiled(dg.ones(1))
+    compiled.explain()
+    assert "1 native kernels" in capsys.readouterr().out
+
+
+def test_arrays_that_keep_changing_or_are_large():
+    compiled = dg.compile(lambda array: dg.tensor(array) * 2)
+    with pytest.warns(CompileWarning, match="keeps changing"):
+        assert [compiled(np.array(i)).item() for i in range(30)] == list(range(0, 60, 2))
+    assert compiled._traces == 9
+    table = np.ones(1 << 20)
+    with pytest.warns(CompileWarning, match="large NumPy array"):
+        dg.compile(lambda x: x * table[0])(dg.ones(1))
+
+
+def test_called_from_a_debuggers_prompt():
+    box, seen = [2.0], []
+    compiled = dg.compile(lambda x: x * box[0])
+
+    def prompt(*_):
+        for box[0] in (2.0, 3.0):
+            seen.append(compiled(dg.ones(())).item())
+
+    previous = sys.gettrace()
+    with pytest.warns(CompileWarning, match="debugger"):
+        sys.settrace(prompt)
+        (lambda: None)()
+        sys.settrace(previous)
+    assert seen == [2, 3]
+
+
+def test_writes_to_overlapping_arguments_in_the_first_call():
+    whole = dg.zeros(3)
+    compiled = dg.compile(lambda a, b: (a.add_(1), b.add_(10)))
+    compiled(whole[:2], whole[1:])
+    assert_close(whole, [1, 11, 10])
+
+
+def test_fullgraph_raises_at_every_call():
+    compiled = dg.compile(lambda x: x.item(), fullgraph=True)
+    for _ in range(3):
+        with pytest.raises(CompileError, match="item"):
+            compiled(dg.ones(1))
 
 
 def test_backward_into_outer_history_and_hooks():

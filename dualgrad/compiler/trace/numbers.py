@@ -25,6 +25,7 @@ class Number:
 
     def __init__(self, value: Any, name: str, label: str, source: Source) -> None:
         self.value, self.name, self.label, self.source = value, name, label, source
+        source.has_stand_ins = True
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -40,7 +41,24 @@ class Number:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name == "item" and isinstance(self.value, np.generic):  # How operators take NumPy's.
+            return lambda: self._apply(np.generic.item, "{}.item()")
         return getattr(self.pinned(), name)
+
+    def __deepcopy__(self, memo: Any = None) -> Number:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self.value), (self.pinned(),)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.nout > 1 or not all(map(_is_number, inputs)):
+            return getattr(ufunc, method)(*pinned(inputs), **options)
+        fields = ", ".join(f"{{{i + 1}}}" for i in range(len(inputs)))
+        template = f"{self.source.constant(ufunc)}({fields})"
+        return self._apply(lambda _, *operands: ufunc(*operands), template, *inputs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         return np.array(self.pinned(), *args, **kwargs)
@@ -49,9 +67,13 @@ class Number:
         return bool(self._apply(operator.ne, "{} != {}", 0))
 
     def _apply(self, function: Callable[..., Any], template: str, *others: Any) -> Any:
-        if not all(isinstance(x, int | float | complex) for x in others):
+        if not all(map(_is_number, others)):
             return NotImplemented
-        operands, source = (self, *others), self.source
+        source = self.source  # A stand-in of another thread's trace counts as its value.
+        operands = [
+            x.pinned() if type(x) is Number and x.source is not source else x
+            for x in (self, *others)
+        ]
         names = [x.name if type(x) is Number else source.constant(x) for x in operands]
         value = function(*[x.value if type(x) is Number else x for x in operands])
         expression = template.format(*names)
@@ -66,6 +88,10 @@ class Number:
                     f"type({name}) is not {kind}", f"a power of {self.label} changed type"
                 )
         return Number(value, source.expressions[expression], self.label, source)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.number)
 
 
 def _traced(function: Callable[..., Any], template: str) -> Callable[..., Any]:
@@ -97,6 +123,15 @@ for _name in ("and", "or", "xor", "lshift", "rshift"):
     _function = getattr(operator, f"__{_name}__")
     setattr(Number, f"__{_name}__", _pinning(_function))
     setattr(Number, f"__r{_name}__", _pinning(_swapped(_function)))
+
+
+def pin_all(value: Any) -> None:
+    """Make the trace depend on the stand-ins in a value, which could not be put in its place."""
+    if type(value) is Number:
+        value.pinned()
+    elif isinstance(value, tuple):
+        for item in value:
+            pin_all(item)
 
 
 def pinned(value: Any) -> Any:

@@ -6,6 +6,8 @@ import itertools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Miss:
@@ -22,6 +24,8 @@ class Source:
         self.constants: dict[str, Any] = {}
         #: The name of each expression in varying numbers, which is computed once.
         self.expressions: dict[str, str] = {}
+        #: Whether any number has been given a stand-in.
+        self.has_stand_ins = False
         self._names: dict[int, str] = {}
         self._numbers = itertools.count()
 
@@ -32,6 +36,9 @@ class Source:
             self._names[id(value)] = f"c{len(self._names)}"
             self.constants[self._names[id(value)]] = value
         return self._names[id(value)]
+
+    def knows(self, value: Any) -> bool:
+        return id(value) in self._names
 
     def fresh(self) -> str:
         return f"v{next(self._numbers)}"
@@ -50,4 +57,13 @@ class Source:
 
 def same(a: Any, b: Any) -> bool:
     """Whether two plain values are interchangeable, which 1 and 1.0, or 0.0 and -0.0, are not."""
-    return type(a) is type(b) and (repr(a) == repr(b) if isinstance(a, float | complex) else a == b)
+    if type(a) is not type(b):
+        return False
+    return repr(a) == repr(b) if isinstance(a, float | complex | np.inexact) else bool(a == b)
+
+
+def any_same(names: list[str]) -> str:
+    """The source of a test of whether any two of these are one object."""
+    if len(names) == 2:
+        return " is ".join(names)
+    return f"len({{*map(id, [{', '.join(names)}])}}) != {len(names)}"

@@ -20,12 +20,17 @@ from dualgrad.compiler.graph import Graph, Node
 from dualgrad.compiler.native.elementwise import CHECKS, NATIVE_DTYPES
 from dualgrad.compiler.trace.numbers import Number, pinned
 from dualgrad.compiler.trace.origin import users_line
+from dualgrad.compiler.trace.source import Source
 from dualgrad.core import node as tape
+from dualgrad.core.aliasing import Chain
 from dualgrad.core.modes import Ground
 from dualgrad.core.primitive import Params, Primitive
 from dualgrad.core.types import Array
 from dualgrad.ops.families import Random
 from dualgrad.ops.writes import ASSIGN
+
+#: Compiling takes time in proportion to the operators, and for more it would take minutes.
+MAX_OPERATORS = 100_000
 
 
 @dataclass(eq=False)
@@ -48,10 +53,19 @@ class _Window:
     parent: _Window | None = None
     step: tuple[Primitive, Params] | None = None
 
+    def chain(self) -> Chain:
+        window, steps = self, []
+        while window.parent is not None and window.step is not None:
+            steps.append(window.step)
+            window = window.parent
+        return tuple(reversed(steps))
+
 
 class Tracer(Ground):
-    def __init__(self) -> None:
+    def __init__(self, source: Source | None = None) -> None:
         super().__init__()
+        #: If given, only stand-ins whose arithmetic it records become inputs.
+        self._source, self._operators = source, 0
         self.graph = Graph()
         #: The first thing that could not be traced, and the user's line.
         self.obstacle: tuple[str, str] | None = None
@@ -108,6 +122,11 @@ class Tracer(Ground):
             self._own(array, self.graph.constant(array))
         return self._windows[id(array)][1]
 
+    def source_of(self, array: Array) -> tuple[Buffer, Chain]:
+        """The memory that an array lies in, and the views that lead from there to it."""
+        window = self._window(array)
+        return window.buffer, window.chain()
+
     def value_of(self, array: Array) -> Node:
         """What an array holds now."""
         window, stale = self._window(array), []
@@ -126,8 +145,9 @@ class Tracer(Ground):
         number = params[1] if primitive.name == "full" and type(params[1]) is Number else None
         if (
             number is not None
+            and self._source in (None, number.source)
             and params[2].numpy in NATIVE_DTYPES
-            and not isinstance(number, complex)
+            and not isinstance(number, complex | np.complexfloating)
         ):
             result = primitive.run((), (pinned(params[0]), number.value, params[2]))
             self._own(result, self._number(number, result))
@@ -141,10 +161,18 @@ class Tracer(Ground):
                 return base
         if primitive.family.dynamic_shape:
             self.untraceable(f"{primitive.name}, whose result's shape depends on values,")
+        self._operators += 1
+        if self._operators > MAX_OPERATORS:
+            self.untraceable(f"a call of over {MAX_OPERATORS:,} operators")
         args = [] if self.obstacle else [self.value_of(array) for array in arrays]
         if primitive.family.has_effect and not self.obstacle:
             self._prepare_undo(primitive, arrays, params)
-        result = primitive.run(arrays, params)
+        try:
+            result = primitive.run(arrays, params)
+        except Exception:
+            if not primitive.family.aliases:  # Whether it raises may depend on the values.
+                self.untraceable(f"catching an error of {primitive.name}")
+            raise
         if self.obstacle:
             return result
         if primitive is ASSIGN:
@@ -194,15 +222,11 @@ class Tracer(Ground):
 
     def _number(self, number: Number, like: Array) -> Node:
         if number.name not in self.numbers:
-            dtype = np.dtype(np.int64 if isinstance(number, int) else np.float64)
+            dtype = np.dtype(np.int64 if isinstance(number, int | np.integer) else np.float64)
             self.numbers[number.name] = self.graph.node("input", (), ((),), (), dtype, True)
         converted = self.graph.map("cast", self.numbers[number.name], dtype=like.dtype)
         return self.graph.expand(converted, like.shape)
 
-    def _write(self, window: _Window, values: Node, chain: Any) -> None:
-        steps = list(reversed(chain))
-        while window.parent is not None:
-            steps.append(window.step)
-            window = window.parent
+    def _write(self, window: _Window, values: Node, chain: Chain) -> None:
         buffer = window.buffer
-        buffer.value = lowering.written(self.graph, buffer.value, values, tuple(reversed(steps)))
+        buffer.value = lowering.written(self.graph, buffer.value, values, window.chain() + chain)

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import dis
 import gc
 import pickle
 import random
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from dualgrad.compiler.trace import bytecode
+from dualgrad.compiler.trace.bytecode import Habit
 from dualgrad.compiler.trace.origin import Origin, origin_of_frame
 from dualgrad.compiler.trace.state import State
 
 #: Modules whose functions, or whose objects' methods, reach outside the program's variables.
 _EFFECTS = {"time", "posix", "nt", "io", "_io", "_random", "_socket", "select", "_queue"}
 _EFFECTS |= {"random", "secrets", "logging", "os", "subprocess", "uuid", "queue"}
-_EFFECTFUL_NAMES = {"print", "input", "open", "now", "today", "utcnow"}
-_REFLECTION = {"getattr", "setattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+_EFFECTS |= {"concurrent", "multiprocessing", "asyncio"}
+_EFFECTFUL_NAMES = {"print", "input", "open", "now", "today", "utcnow", "globals", "breakpoint"}
+_EFFECTFUL_NAMES |= {"start_new_thread", "start_joinable_thread"}
 
 
 def _random_states() -> dict[str, Any]:
@@ -28,81 +31,94 @@ def _random_states() -> dict[str, Any]:
 
 
 class Watch:
-    """Inside its `with` block, tells `State` of each piece of code before that runs."""
+    """Tells `State` of each piece of code before that runs."""
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self._origins: dict[types.CodeType, Origin] = {}
-        self._noted: set[types.CodeType] = set()
+        #: By identity, since equal code in two modules reads different globals.
+        self._origins: dict[tuple[int, int], Origin] = {}
+        self._alive: list[object] = []
+        self._noted: set[tuple[int, int]] = set()
         self._import: types.FrameType | None = None
+        self._random = _random_states()
+        self._saw_all = False
 
-    def __enter__(self) -> None:
-        self._random, self._previous = _random_states(), sys.getprofile()
-        self._collects = gc.isenabled()
-        gc.disable()  # The finalisers that it would run are no part of the function.
-        sys.setprofile(self._event)
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        previous, collects, hook = sys.getprofile(), gc.isenabled(), self._event
+        try:
+            gc.disable()  # The finalisers that it would run are no part of the function.
+            sys.setprofile(hook)
+            result = function(*args, **kwargs)
+            # At a debugger's prompt the hook is never called, and an error in it removes it.
+            self._saw_all = sys.getprofile() is hook and bool(self._origins)
+            return result
+        finally:
+            try:
+                sys.setprofile(None)
+            finally:  # The hook hears of that call, so Ctrl-C can strike in it.
+                if collects:
+                    gc.enable()
+                if previous is not None:  # cProfile's is no function, and has to put itself back.
+                    getattr(previous, "enable", lambda: sys.setprofile(previous))()
 
-    def __exit__(self, *_: object) -> None:
-        sys.setprofile(None)
-        if self._collects:
-            gc.enable()
-        if (
-            self._previous is not None
-        ):  # cProfile's hook is no function, and has to put itself back.
-            getattr(self._previous, "enable", lambda: sys.setprofile(self._previous))()
-
-    def randomness_used(self) -> str | None:
-        return next(
-            (name for name, now in _random_states().items() if now != self._random[name]), None
-        )
+    def missed(self) -> str | None:
+        """What the call did that cannot be told from the state."""
+        if not self._saw_all:
+            return "a call that a debugger or a profiler keeps from being watched"
+        changed = (name for name, now in _random_states().items() if now != self._random[name])
+        return next(changed, None)
 
     def _event(self, frame: types.FrameType, event: str, arg: Any) -> None:
         if self._import is not None:  # What a module does to set itself up is of no concern.
             self._import = None if event == "return" and frame is self._import else self._import
             return
         code = frame.f_code
-        origin = self._origins.get(code) or self._origins.setdefault(code, origin_of_frame(frame))
+        key = (id(code), id(frame.f_globals))
+        if (origin := self._origins.get(key)) is None:
+            origin = self._origins[key] = origin_of_frame(frame)
+            self._alive += (code, frame.f_globals)
         if origin is Origin.ENGINE:
             return
-        if event == "call" and code not in self._noted:
+        if event == "call" and key not in self._noted:
             if code.co_name == "_find_and_load":
                 self._import = frame
             elif origin is not Origin.TRUSTED or _serves_user(frame):
+                self._noted.add(key)
                 self._note(frame, origin)
         elif event == "c_call" and _has_effect(arg) and _serves_user(frame):
             self.state.tracer.untraceable(f"{arg.__name__}()")
 
     def _note(self, frame: types.FrameType, origin: Origin) -> None:
-        code, names = frame.f_code, set(frame.f_code.co_names)
-        self._noted.add(code)
+        state, code = self.state, frame.f_code
         module = str(frame.f_globals.get("__name__")).partition(".")[0]
         if origin is Origin.TRUSTED and module in _EFFECTS:
-            self.state.tracer.untraceable(f"{module}.{code.co_name}()")
+            state.tracer.untraceable(f"{module}.{code.co_name}()")
             return
-        uses = [x for x in dis.get_instructions(code) if isinstance(x.argval, str)]
-        attributes = {x.argval for x in uses if x.opname.endswith(("_ATTR", "_METHOD", "_FROM"))}
-        if names & {"hasattr", *_REFLECTION}:
-            attributes |= {x.argval for x in uses if x.opname == "LOAD_CONST"}
+        reading = bytecode.read(code)
+        events: list[Any] = [id(code), *reading.attributes]
         if origin is Origin.USER:
-            self._note_users(frame, uses)
-        reflects = bool(names & _REFLECTION)
-        if reflects and origin is not Origin.USER:  # It may compute the name of one of its own.
-            attributes |= set(getattr(frame.f_locals.get("self"), "__dict__", ()))
-        self.state.code_runs(code, attributes, everything=reflects and origin is Origin.USER)
+            self._note_users(frame, reading)
+            events += reading.habits
+        elif Habit.REFLECTS in reading.habits:  # It may compute the name of one of its own.
+            events += getattr(frame.f_locals.get("self"), "__dict__", ())
+        for event in events:
+            state.triggers.fire(event)
+        state.closures.update(id(x) for x in code.co_consts if isinstance(x, types.CodeType))
+        has_closure = set(code.co_freevars) - {"__class__"}
+        if origin is Origin.USER and has_closure and id(code) not in state.closures:
+            state.tracer.untraceable(f"{code.co_name}(), whose closure cannot be guarded,")
 
-    def _note_users(self, frame: types.FrameType, uses: list[dis.Instruction]) -> None:
+    def _note_users(self, frame: types.FrameType, reading: bytecode.Reading) -> None:
         state, code = self.state, frame.f_code
-        for use in uses:
-            if use.positions and (use.opname.startswith("STORE") or use.argval not in state.lines):
-                line = use.positions.lineno or frame.f_lineno
-                state.lines[use.argval] = f"{code.co_filename}:{line}"
+        for name, line, is_assigned in reading.uses:
+            if is_assigned or name not in state.lines:
+                state.lines[name] = f"{code.co_filename}:{line}"
+        for name in reading.imports:
+            state.uses_global(sys.modules, name)
         # A dict handed to `exec` was either made during the trace or is guarded as a dict.
-        is_scratch = code.co_name == "<module>" and "__name__" not in frame.f_globals
-        for use in uses:
-            if use.opname == "IMPORT_NAME":
-                state.uses_global(sys.modules, use.argval)
-            elif use.opname.endswith(("_GLOBAL", "_NAME")) and not is_scratch:
-                state.uses_global(frame.f_globals, use.argval)
+        if code.co_name != "<module>" or "__name__" in frame.f_globals:
+            for name in reading.globals:
+                state.uses_global(frame.f_globals, name)
 
 
 def _serves_user(frame: types.FrameType | None) -> bool:

@@ -1,0 +1,82 @@
+"""Reads from a piece of code which state it can get at."""
+
+from __future__ import annotations
+
+import dis
+import types
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Habit(Enum):
+    """Ways of getting at state other than by naming it."""
+
+    #: It computes the names of attributes, so it may read any.
+    REFLECTS = auto()
+    #: It asks whether an attribute is there.
+    PROBES = auto()
+    #: It asks whether two objects are the same one.
+    COMPARES_IDENTITY = auto()
+
+
+_REFLECTION = {"vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "getmembers"}
+_REFLECTION |= {"__getattribute__", "__setattr__"}
+_PROBES = {"hasattr", "dir", "AttributeError"}
+_BY_NAME = {"getattr", "setattr", "delattr"}
+_VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"}
+
+
+class Reading(NamedTuple):
+    attributes: set[str]
+    globals: list[str]
+    imports: list[str]
+    habits: set[Habit]
+    #: Each use of a name: the name, its line, and whether it is assigned.
+    uses: list[tuple[str, int, bool]]
+
+
+def read(code: types.CodeType) -> Reading:
+    padding = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")
+    steps = [step for step in dis.get_instructions(code) if step.opname not in padding]
+    reading = Reading(set(), [], [], set(), [])
+    names_as_text = not {*_REFLECTION, *_PROBES, *_BY_NAME}.isdisjoint(code.co_names)
+    for i, step in enumerate(steps):
+        op, name = step.opname, step.argval
+        reading.habits.update(_habits(steps, i))
+        if not isinstance(name, str):
+            continue
+        line = (step.positions and step.positions.lineno) or code.co_firstlineno
+        reading.uses.append((name, line, op.startswith("STORE")))
+        if op.endswith(("_ATTR", "_METHOD", "_FROM")) or (op == "LOAD_CONST" and names_as_text):
+            reading.attributes.add(name)
+        elif op == "IMPORT_NAME":
+            reading.imports.append(name)
+        elif op.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
+            reading.globals.append(name)
+    return reading
+
+
+def _habits(steps: Sequence[dis.Instruction], i: int) -> list[Habit]:
+    op = steps[i].opname
+    name = steps[i].argval if steps[i].opcode in dis.hasname else None
+    if op in ("IS_OP", "CONTAINS_OP"):
+        with_literal = "LOAD_CONST" in (steps[i - 1].opname, steps[i - 2].opname)
+        return [] if with_literal else [Habit.COMPARES_IDENTITY]
+    if name == "id":
+        return [Habit.COMPARES_IDENTITY]
+    if op == "MATCH_CLASS" or name in _REFLECTION:
+        return [Habit.REFLECTS, Habit.PROBES]
+    if name in _BY_NAME and not _names_a_literal(steps[i + 1 : i + 12]):
+        return [Habit.REFLECTS, Habit.PROBES]
+    return [Habit.PROBES] if name in _PROBES or name in _BY_NAME else []
+
+
+def _names_a_literal(arguments: Sequence[dis.Instruction]) -> bool:
+    """Whether a call's arguments are as in `getattr(a.b, "name")`, perhaps with a plain third."""
+    match [step.opname for step in arguments if step.opname != "LOAD_ATTR"]:
+        case [owner, "LOAD_CONST", "CALL", *_]:
+            return owner in _VARIABLES
+        case [owner, "LOAD_CONST", third, "CALL", *_]:
+            return owner in _VARIABLES and third in (*_VARIABLES, "LOAD_CONST")
+    return False
