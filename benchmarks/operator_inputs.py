@@ -268,6 +268,12 @@ def _list(t, n):
     return [t.fixed(t(n, n // 4)) for _ in range(4)]
 
 
+def _with_gradients(tensors):
+    for x in tensors:
+        x.grad = x.clone()
+    return tensors
+
+
 #: From a maker and a side to a call.
 UNSAMPLED = _named(
     {
@@ -284,6 +290,7 @@ UNSAMPLED = _named(
         "binomial": lambda t, n: call(t.fixed(t.of(np.full((n, n), 20))), _unit(t, n)),
         "multinomial": lambda t, n: call(_unit(t, n), 2),
         "_standard_gamma": lambda t, n: call(t(n, n, low=0.5, high=4)),
+        "nn.utils.clip_grad_norm_": lambda t, n: call(_with_gradients(_list(t, n)), 1e9),
         "tensor": lambda t, n: call([0.5] * (n * n)),
         f"{F}dropout {F}alpha_dropout": lambda t, n: call(t(n, n), 0.3, True),
         f"{F}dropout1d {F}feature_alpha_dropout": lambda t, n: call(t(4, n // 4, n), 0.3, True),
@@ -300,6 +307,7 @@ UNSAMPLED = _named(
 def _in_single_precision(sample):
     def convert(x):
         result = x.to(SINGLE.get(x.dtype, x.dtype))
+        result.grad = None if x.grad is None else convert(x.grad)
         return Maker.fixed(result) if hasattr(x, "fixed") else result
 
     leaves = tree.tree_map(

@@ -55,6 +55,8 @@ def bound(op, sample, library, requires_grad):
         if id(value) in variables and requires_grad:
             converted = converted.detach().requires_grad_()
             leaves.append(converted)
+        if getattr(value, "grad", None) is not None:
+            converted.grad = convert(value.grad)
         return converted
 
     given = Sample(*tree.tree_map(convert, (sample.args, sample.kwargs)))

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from dualgrad.core.modes import current_mode
+from dualgrad.core.rows import Rows, fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.dense import linear
 from dualgrad.functional.dropouts import dropout as drop
@@ -42,26 +44,43 @@ def _columns(matrix: Tensor, start: int, end: int) -> Tensor:
     return subscript(matrix, (ALL, slice(start, end), ...))
 
 
-def _lstm_step(outer: Tensor, inner: Tensor, state: State) -> State:
-    total, n = outer + inner, state[1]._data.shape[1]
-    gates = total.sigmoid()  # One call for three gates is faster, though a quarter goes unused.
+#: A step's operands are three matrices with a row for each sequence.
+_STEP = Rows(lambda *_: 1, count=3, least=256, block=1024)
+
+
+def _lstm_gates(total: Tensor, memory: Tensor) -> State:
+    n = memory._data.shape[1]
     news = _columns(total, 2 * n, 3 * n).tanh()
-    memory = _columns(gates, n, 2 * n) * state[1] + _columns(gates, 0, n) * news
+    gates = total.sigmoid()  # One call for three gates is faster, though a quarter goes unused.
+    memory = _columns(gates, n, 2 * n) * memory + _columns(gates, 0, n) * news
     return _columns(gates, 3 * n, 4 * n) * memory.tanh(), memory
 
 
-def _gru_step(outer: Tensor, inner: Tensor, state: State) -> State:
-    n = state[0]._data.shape[1]
-    gates = _columns(outer + inner, 0, 2 * n).sigmoid()
+@fused(_STEP)
+def _lstm_side_by_side(input: Tensor, inner: Tensor, memory: Tensor) -> Tensor:
+    return cat(_lstm_gates(input + inner, memory), 1)
+
+
+def _lstm_step(outer: Tensor, inner: Tensor, state: State) -> State:
+    if not current_mode().eager or outer.numel() < _STEP.least:
+        return _lstm_gates(outer + inner, state[1])
+    both, n = _lstm_side_by_side(outer, inner, state[1]), state[1]._data.shape[1]
+    return _columns(both, 0, n), _columns(both, n, 2 * n)  # Native code has only one result.
+
+
+@fused(_STEP)
+def _gru_gates(input: Tensor, inner: Tensor, hidden: Tensor) -> Tensor:
+    n = hidden._data.shape[1]
+    gates = _columns(input + inner, 0, 2 * n).sigmoid()
     reset, keep = _columns(gates, 0, n), _columns(gates, n, 2 * n)
-    news = (_columns(outer, 2 * n, 3 * n) + reset * _columns(inner, 2 * n, 3 * n)).tanh()
-    return (news + keep * (state[0] - news),)
+    news = (_columns(input, 2 * n, 3 * n) + reset * _columns(inner, 2 * n, 3 * n)).tanh()
+    return news + keep * (hidden - news)
 
 
 RNN_TANH = Cell("rnn_tanh", 1, lambda outer, inner, state: ((outer + inner).tanh(),))
 RNN_RELU = Cell("rnn_relu", 1, lambda outer, inner, state: ((outer + inner).relu(),))
 LSTM = Cell("lstm", 4, _lstm_step)
-GRU = Cell("gru", 3, _gru_step)
+GRU = Cell("gru", 3, lambda outer, inner, state: (_gru_gates(outer, inner, state[0]),))
 CELLS = (RNN_TANH, RNN_RELU, LSTM, GRU)
 
 
@@ -107,7 +126,9 @@ def _run_layer(
         if count < batch:
             new = tuple(cat([x, old[count:]]) for x, old in zip(new, state, strict=True))
         state = new
-    return cat(outputs[::-1] if backward else outputs) if outputs[1:] else outputs[0], state
+    return cat(outputs[::-1] if backward else outputs) if outputs[1:] else outputs[
+        0
+    ].contiguous(), state
 
 
 def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weights) -> State:
@@ -116,7 +137,8 @@ def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weight
         raise RuntimeError(
             f"{cell.name}_cell: needs an input of shape (N, features), got {input._data.shape}"
         )
-    return _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1]
+    new = _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1]
+    return tuple([x.clone() if x._view else x for x in new])
 
 
 def run_packed(

@@ -88,6 +88,12 @@ def test_pooling_without_a_derivative_gives_the_same_maxima(settings):
     assert_same_bits(F.max_pool2d(x, *settings), F.max_pool2d_with_indices(x, *settings)[0].numpy())
 
 
+def layer(values, gates):
+    weights = [values[i].view(54, 10)[: 10 * gates] for i in (1, 2)]
+    return weights, False, 1, 0.0, False, False, False
+
+
+CLASSES = dg.arange(67 * 6 * 9) * 7 % 10
 FUSED = {
     "clamp": lambda x, y: x.clamp(-1, np.float64(0.5)) + y.clamp(min=np.array(0.25)),
     "clamp by tensors": lambda x, y: x.clamp(y, y[0, 0, 0, 0]) + x.clamp(max=y),
@@ -98,6 +104,14 @@ FUSED = {
     "angle": lambda x, y: x.angle() * y,
     "huber": lambda x, y: F.huber_loss(x, y, "none", 0.7),
     "logits": lambda x, y: F.binary_cross_entropy_with_logits(x, y.sigmoid(), reduction="none"),
+    "convolution": lambda x, y: F.conv2d(x, y[:4, :3, :2, :3], y[5, :4, 0, 0], 1, 1, groups=2),
+    "max_pool": lambda x, y: F.max_pool2d(x * y, 3, 2, 1, ceil_mode=True),
+    "cross_entropy": lambda x, y: F.cross_entropy((x * y).view(-1, 10), CLASSES, ignore_index=3),
+    "cross_entropy with options": lambda x, y: F.cross_entropy(
+        x.view(-1, 10), CLASSES, y[0, 0, 0].exp(), ignore_index=3, label_smoothing=0.1
+    ),
+    "lstm": lambda x, y: dg.lstm(x[:3].flatten(1, 2), [y[0].view(1, 54, 10)] * 2, *layer(y, 4))[0],
+    "gru": lambda x, y: dg.gru(x[:3].flatten(1, 2), y[0].view(1, 54, 10), *layer(y, 3))[0],
     "group_norm": lambda x, y: F.group_norm(x, 2, y[0, :, 0, 0], y[1, :, 0, 0]),
 }
 
@@ -113,6 +127,16 @@ def test_native_composites_agree_with_their_plain_definitions(name, monkeypatch)
     got = results()
     monkeypatch.setattr(eager, "run_blocks", lambda *_: None)
     assert_close(got, results(), 1e-9)
+
+
+def test_a_native_step_gives_contiguous_states():
+    states = dg.nn.LSTMCell(5, 32)(dg.randn(16, 5))
+    assert all(state.is_contiguous() for state in states)
+
+
+def test_a_native_loss_checks_its_classes():
+    with pytest.raises(IndexError, match="cross_entropy: index 10 is out of range"):
+        F.cross_entropy(dg.randn(len(CLASSES), 10), CLASSES + 1)
 
 
 def test_keys_of_integers_and_slices_follow_numpy():

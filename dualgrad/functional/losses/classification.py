@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from dualgrad.core.dtypes import int64
-from dualgrad.core.rows import fused
+from dualgrad.core.rows import Rows, fused
 from dualgrad.core.shapes import broadcast, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import (
@@ -63,22 +64,30 @@ def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tup
     return checked_index(name, index, shape[dim]), counted
 
 
-def _weighted(
-    name: str, losses: Tensor, input: Tensor, index: Tensor, counted: Tensor, weight: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """The losses times the weights of their classes, and those weights."""
-    if weight is None:
-        return losses, counted
+def _weight_of_each(name: str, input: Tensor, index: Tensor, weight: Tensor) -> Tensor:
     table = class_weights(name, input, weight).reshape(-1)
-    chosen = take_along(table, index.reshape(-1), 0).reshape(index.shape)
-    return losses * chosen, where(counted, chosen, 0)
+    return take_along(table, index.reshape(-1), 0).reshape(index.shape)
 
 
 def _over_counted(
-    name: str, losses: Tensor, counted: Tensor, weights: Tensor, reduction: str
+    name: str,
+    losses: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
 ) -> Tensor:
-    result = reduced(name, where(counted, losses, 0), reduction, weight=weights)
-    return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
+    """Reduce losses that are 0 for the targets that do not count."""
+    if reduction != "mean":
+        result = reduced(name, losses, reduction)
+        return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
+    if weight is None:
+        weights = ne(promotion.convert(target, int64), promotion.convert(ignore_index, int64))
+    else:
+        index, counted = _classes(name, input, target, ignore_index)
+        weights = where(counted, _weight_of_each(name, input, index, weight), 0)
+    return reduced(name, losses, reduction, weight=weights)
 
 
 def nll_loss(
@@ -96,14 +105,40 @@ def nll_loss(
     """
     index, counted = _classes("nll_loss", input, target, ignore_index)
     losses = -take_along(input, index, min(input.ndim - 1, 1))
-    losses, weights = _weighted("nll_loss", losses, input, index, counted, weight)
-    reduction = reduction_of(reduction, size_average, reduce)
-    return _over_counted("nll_loss", losses, counted, weights, reduction)
+    if weight is not None:
+        losses = losses * _weight_of_each("nll_loss", input, index, weight)
+    settings = weight, ignore_index, reduction_of(reduction, size_average, reduce)
+    return _over_counted("nll_loss", where(counted, losses, 0), input, target, *settings)
 
 
 def _expected(weights: Tensor, logarithms: Tensor) -> Tensor:
     """Their product, in which a weight of 0 cancels an infinite logarithm."""
     return weights * where((weights == 0) & logarithms.isinf(), 0, logarithms)
+
+
+def _row_of_classes(input: Tensor, *_: Any) -> int | None:
+    shape = input._data.shape
+    return 1 if len(shape) == 2 and shape[1] <= 4096 else None
+
+
+@fused(Rows(_row_of_classes, count=2, least=128, block=512))
+def _cross_entropies(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
+) -> Tensor:
+    """The loss for each class index, or 0 if it does not count. The classes' dimension stays."""
+    name, dim = "cross_entropy", min(input._data.ndim - 1, 1)
+    index, counted = _classes(name, input, target, ignore_index)
+    logits = shifted(widened(input), dim)
+    normaliser = total(logits.exp(), dim).log()
+    losses = normaliser - take_along(logits, index, dim)
+    if weight is not None:
+        losses = losses * _weight_of_each(name, input, index, weight)
+    if smoothing:
+        spread = normaliser - logits
+        if weight is not None:
+            spread = _expected(class_weights(name, input, weight), spread)
+        losses = losses * (1 - smoothing) + spread.mean(dim, True) * smoothing
+    return where(counted, losses, 0)
 
 
 def cross_entropy(
@@ -124,7 +159,7 @@ def cross_entropy(
     name, reduction = "cross_entropy", reduction_of(reduction, size_average, reduce)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"{name}: label_smoothing must be from 0 to 1, got {label_smoothing}")
-    wide, shape = widened(input), input._data.shape
+    shape = input._data.shape
     dim = min(len(shape) - 1, 1)
     if shape and target._data.shape == shape and target.dtype.is_floating_point:
         if ignore_index >= 0:
@@ -133,19 +168,12 @@ def cross_entropy(
             target = target * (1 - label_smoothing) + label_smoothing / (shape[dim] or 1)
         if weight is not None:
             target = target * class_weights(name, input, weight)
-        losses = -_expected(target, log_softmax(floating(name, wide), dim)).sum(dim)
+        losses = -_expected(target, log_softmax(floating(name, widened(input)), dim)).sum(dim)
         return narrowed(reduced(name, losses, reduction), input)
-    index, counted = _classes(name, input, target, ignore_index)
-    logits = shifted(wide, dim)
-    normaliser = total(logits.exp(), dim).log()
-    losses = normaliser - take_along(logits, index, dim)
-    losses, weights = _weighted(name, losses, input, index, counted, weight)
-    if label_smoothing:
-        spread = normaliser - logits
-        if weight is not None:
-            spread = _expected(class_weights(name, input, weight), spread)
-        losses = losses * (1 - label_smoothing) + spread.mean(dim, True) * label_smoothing
-    return narrowed(_over_counted(name, losses, counted, weights, reduction), input)
+    losses = _cross_entropies(input, target, weight, ignore_index, label_smoothing)
+    return narrowed(
+        _over_counted(name, losses, input, target, weight, ignore_index, reduction), input
+    )
 
 
 def kl_div(

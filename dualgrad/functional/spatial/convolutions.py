@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
 from dualgrad.functional.spatial.arguments import Window, per_axis, require_kind, spatial_size
 from dualgrad.functional.spatial.padding import pad_end
-from dualgrad.functional.spatial.sliding import convolve, convolve_input
+from dualgrad.functional.spatial.sliding import IMAGES, convolve, convolve_input, small_image
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.registry import operator
@@ -31,8 +35,7 @@ def _check_operands(
     require_kind(name, input, "iufc")
 
 
-def _finish(name: str, result: Tensor, bias: Tensor | None, batched: bool) -> Tensor:
-    """Add the bias, and drop a batch that the input did not have."""
+def _biased(name: str, result: Tensor, bias: Tensor | None) -> Tensor:
     if bias is not None:
         _, channels, *size = result._data.shape
         if bias._data.shape != (channels,):
@@ -42,7 +45,19 @@ def _finish(name: str, result: Tensor, bias: Tensor | None, batched: bool) -> Te
             )
         promotion.same_dtype(name, result, bias)
         result = result + bias.reshape(channels, *[1] * len(size))
-    return result if batched else result[0]
+    return result
+
+
+def _few_weights(input: Tensor, weight: Tensor, *_: Any) -> int | None:
+    """Natively, each sample makes a gradient of its own for the weight before they are summed."""
+    return small_image(input, weight) if len(input) * weight.numel() <= 1 << 20 else None
+
+
+@fused(replace(IMAGES, dims=_few_weights))
+def _convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, name: str, window: Window, groups: int
+) -> Tensor:
+    return _biased(name, convolve(input, weight, *window[1:], groups), bias)
 
 
 def named_padding(
@@ -82,8 +97,8 @@ def conv(
     size = window.counts(name, input._data.shape[-rank:])
     check_fits(name, (*input._data.shape[: -rank - 1], len(weight), *size), input.dtype)
     batched = input._data.ndim == rank + 2
-    result = convolve(input if batched else input[None], weight, *window[1:], groups)
-    return _finish(name, result, bias, batched)
+    result = _convolution(input if batched else input[None], weight, bias, name, window, groups)
+    return result if batched else result[0]
 
 
 def conv_transpose(
@@ -120,7 +135,8 @@ def conv_transpose(
     input = pad_end(input, [e // s for e, s in zip(extra, window.stride, strict=True)])
     batched = input._data.ndim == rank + 2
     result = convolve_input(input if batched else input[None], weight, size, *window[1:], groups)
-    return _finish(name, result, bias, batched)
+    result = _biased(name, result, bias)
+    return result if batched else result[0]
 
 
 @operator()

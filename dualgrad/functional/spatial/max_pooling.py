@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core.modes import current_mode
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor, carries_derivative
 from dualgrad.core.types import Array, Dims, Shape
@@ -27,7 +28,7 @@ from dualgrad.functional.spatial.arguments import (
     require_kind,
     spatial_size,
 )
-from dualgrad.functional.spatial.sliding import lowest, window_argmax, window_starts
+from dualgrad.functional.spatial.sliding import PLANES, lowest, window_argmax, window_starts
 from dualgrad.ops.creation.data import constant, tensor
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.indexing.gather import checked_index, put_along, take_along
@@ -44,6 +45,16 @@ def _planes(input: Tensor, rank: int) -> Tensor:
     """A matrix with a row for each channel of each sample."""
     shape = input._data.shape
     return _reshape(input, (math.prod(shape[:-rank]), math.prod(shape[-rank:])))
+
+
+def _at(input: Tensor, indices: Tensor, rank: int) -> Tensor:
+    values = take_along(_planes(input, rank), _planes(indices, rank), 1)
+    return _reshape(values, indices._data.shape)
+
+
+@fused(PLANES)
+def _maxima(input: Tensor, window: Window, counts: Shape) -> Tensor:
+    return _at(input, window_argmax(input, window, counts), len(counts))
 
 
 def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
@@ -77,9 +88,8 @@ def max_pool(
     plain = current_mode().eager and not carries_derivative(input)
     if simple and plain and not (return_indices or ceil_mode):
         return _maxima_alone(input, window, counts)
-    indices = window_argmax(input, window, counts)
-    values = take_along(_planes(input, rank), _planes(indices, rank), 1)
-    values = _reshape(values, indices._data.shape)
+    indices = window_argmax(input, window, counts) if return_indices else None
+    values = _maxima(input, window, counts) if indices is None else _at(input, indices, rank)
     for axis, (length, step) in enumerate(zip(size, window.dilation, strict=True)):
         if step > length:  # A window's taps can then fall on both sides of the input.
             missed = tensor(window_starts(window, counts, inside=True)[axis] >= length)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -130,18 +131,21 @@ class _Grouped(Family):
 _SMALL = 64 * 64
 
 
-def _small_image(input: Array, other: Array, *_: Any) -> int | None:
-    return 3 if input.ndim == 4 and other.size and math.prod(input.shape[2:]) <= _SMALL else None
+def small_image(input: Array | Tensor, other: Array | Tensor, *_: Any) -> int | None:
+    """The dimensions of one sample, if a convolution is to run natively."""
+    shape = input.shape
+    return 3 if len(shape) == 4 and 0 not in other.shape and shape[2] * shape[3] <= _SMALL else None
 
 
-def _small_plane(input: Array, window: Window, counts: Shape) -> int | None:
+def _small_plane(input: Array | Tensor, window: Window, counts: Shape) -> int | None:
     return 2 if len(counts) == 2 and math.prod(input.shape[-2:]) <= _SMALL else None
 
 
+IMAGES, PLANES = Rows(small_image, least=4096), Rows(_small_plane, least=4096)
 _product = PRIMITIVES["matmul"].kernel
 
 
-@primitive(_Grouped(1, 0, 1), rows=Rows(_small_image))
+@primitive(_Grouped(1, 0, 1), rows=IMAGES)
 def convolve(
     input: Array, weight: Array, stride: Shape, padding: Shape, dilation: Shape, groups: int
 ) -> Array:
@@ -158,7 +162,7 @@ def convolve(
     return result
 
 
-@primitive(_Grouped(1, 0, 1), rows=Rows(_small_image))
+@primitive(_Grouped(1, 0, 1), rows=IMAGES)
 def convolve_input(
     output: Array,
     weight: Array,
@@ -200,7 +204,7 @@ def _add_overlapping(windows: Array, values: Array, rank: int) -> None:
         part += values[key]
 
 
-@primitive(_Grouped(1, 1, 0), rows=Rows(_small_image, count=2, summed=True))
+@primitive(_Grouped(1, 1, 0), rows=replace(IMAGES, count=2, summed=True))
 def convolve_weight(
     input: Array,
     output: Array,
@@ -259,7 +263,7 @@ def _taps(window: Window, size: Shape) -> tuple[Array, Array]:
     return ranks[::-1, None].copy(), offsets
 
 
-@primitive(BROADCASTING, differentiable=False, rows=Rows(_small_plane))
+@primitive(BROADCASTING, differentiable=False, rows=PLANES)
 def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
     """The flat index, within its plane, of the first maximum or NaN of each window.
 

@@ -98,12 +98,8 @@ def to(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Convert to a dtype, a device, or those of another tensor. Copies only when it has to."""
-    if (
-        len(targets) == 1
-        and type(targets[0]) is DType
-        and device is memory_format is None
-        and not copy
-    ):
+    plain = device is None and memory_format is None and not copy
+    if plain and len(targets) == 1 and type(targets[0]) is DType:
         return _converted(input, targets[0])
     flags = []
     for target in targets:

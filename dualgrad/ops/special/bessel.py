@@ -98,7 +98,8 @@ def _scaled_i_fit(index: int) -> Array:
         x = 4 * (1 + u) / (1 - u)
         return scipy_special(f"i{index}e")(x) * np.sqrt(x + 4) / ((1 + u) / 2) ** index
 
-    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(flattened, 24))
+    fit = np.polynomial.Chebyshev.interpolate(flattened, 24)
+    return fit.convert(kind=np.polynomial.Polynomial).coef
 
 
 def _fitted_scaled_i(index: int, x: Array) -> Array:
