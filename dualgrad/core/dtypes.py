@@ -134,9 +134,9 @@ def working(numpy_dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def real_part(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     """`array.real`, which NumPy gets wrong for `complex32`."""
-    if array.itemsize == 4 and array.dtype.kind == "c":
-        return array[..., None].view(np.float16)[..., 0]
     real: np.ndarray[Any, Any] = array.real
+    if array.itemsize == 4 and array.dtype.kind == "c":
+        real = array[..., None].view(np.float16)[..., 0]
     return real
 
 
