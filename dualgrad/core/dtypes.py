@@ -144,7 +144,8 @@ def as_strided(array: np.ndarray[Any, Any], shape: Any, strides: Any) -> np.ndar
     """NumPy's `as_strided`, which by itself fails on `complex32`."""
     if array.dtype in WIDER:
         return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
-    return np.lib.stride_tricks.as_strided(array, shape, strides)
+    view: np.ndarray[Any, Any] = np.lib.stride_tricks.as_strided(array, shape, strides)
+    return view
 
 
 @cache
