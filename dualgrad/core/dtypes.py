@@ -142,9 +142,10 @@ def real_part(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 def as_strided(array: np.ndarray[Any, Any], shape: Any, strides: Any) -> np.ndarray[Any, Any]:
     """NumPy's `as_strided`, which by itself fails on `complex32`."""
-    if array.dtype in WIDER:
-        return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)
-    view: np.ndarray[Any, Any] = np.lib.stride_tricks.as_strided(array, shape, strides)
+    plain = array.view(f"u{array.itemsize}") if array.dtype in WIDER else array
+    view: np.ndarray[Any, Any] = np.lib.stride_tricks.as_strided(plain, shape, strides)
+    if plain is not array:
+        view = view.view(array.dtype)
     return view
 
 
