@@ -20,6 +20,7 @@ from dualgrad.core.node import Hooks, Node
 from dualgrad.core.rows import ELEMENTS, native
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array, DType, Shape
+from dualgrad.ops.reduction.kernels import reduce_array
 
 
 def fit(grad: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -173,7 +174,12 @@ _broadcast_dims = functools.lru_cache(256)(shapes.broadcast_dims)
 
 
 def _summed(grad: Array, shape: Shape) -> Array:
-    total = np.add.reduce(grad, _broadcast_dims(shape, grad.shape), dtypes.WIDER.get(grad.dtype))
+    dims, wider = _broadcast_dims(shape, grad.shape), dtypes.WIDER.get(grad.dtype)
+    total = (
+        np.add.reduce(grad, dims, wider)
+        if wider is not None or grad.size < 2048
+        else reduce_array(np.add, grad, dims, False)
+    )
     return total if total.shape == shape else total.reshape(shape)
 
 

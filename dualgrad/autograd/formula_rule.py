@@ -80,9 +80,10 @@ class FormulaRule(Rule):
         result: Tensor,
         is_complex: bool,
     ) -> Tensor | None:
+        total: Tensor
         if is_complex:
             conjugates = [t if t is None else t.conj() for t in tangents]
-            total: Tensor = self._diagonal(conjugates, operands, params, result)
+            total = self._diagonal(conjugates, operands, params, result)
             return total.conj()
         on_arrays = (
             current_mode().eager and self._diagonal_arrays is not None and result._node is None
@@ -92,7 +93,7 @@ class FormulaRule(Rule):
         if not on_arrays:
             total = self._diagonal(tangents, operands, params, result)
             return total
-        array = quiet().run(self._diagonal_arrays, tangents, operands, params, result)
+        array: Any = quiet().run(self._diagonal_arrays, tangents, operands, params, result)
         for tangent in tangents:
             if tangent is not None and tangent._data is array:
                 return tangent

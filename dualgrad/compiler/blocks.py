@@ -83,8 +83,8 @@ def run_blocks(
     for array in rows:
         if array.shape[:lead] != leading:
             return None
-        signature += (array.shape[lead:], array.dtype)
-        flat.append(np.ascontiguousarray(array).reshape(total, *signature[-2]))
+        signature += (row := array.shape[lead:], array.dtype)
+        flat.append(np.ascontiguousarray(array).reshape(total, *row))
     for array in shared:
         signature += (array.shape, array.dtype)
     height, shared = block * total // rows[0].size or 1, [np.asarray(x, order="C") for x in shared]

@@ -59,6 +59,7 @@ class Pointwise(Broadcasting):
     operand_type = "Operand"
     #: The generated preamble reaches it through the family.
     constant = staticmethod(promotion.constant)
+    long = dtypes.int64.numpy
 
     def __init__(self, kinds: str, *, conditions: int = 0, half: bool = False) -> None:
         self.kinds, self.conditions, self.half = kinds, conditions, half
@@ -77,6 +78,9 @@ class Pointwise(Broadcasting):
                     f"if type({number}) in (float, int) and isinstance({tensor}, Tensor):",
                     f"    if {tensor}._data.dtype in family.inexact:",
                     f"        {number} = family.constant({number}, {tensor}._data.dtype)",
+                    f"    elif {tensor}._data.dtype is family.long and type({number}) is int:",
+                    f"        if abs({number}) < 2**63 and family.long in family.accepted:",
+                    f"            {number} = family.constant({number}, family.long)",
                 ]
         ready = [f"isinstance({name}, Tensor)" for name in names]
         ready += [" is ".join(f"{name}._data.dtype" for name in names) + " in family.accepted"]

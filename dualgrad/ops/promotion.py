@@ -76,8 +76,9 @@ _cached_zero = functools.lru_cache(64)(lambda text, value, dtype: _constant(valu
 
 def constant(value: Scalar, dtype: np.dtype[Any]) -> Tensor:
     """A shared, read-only 0-d tensor. Operators must not return it."""
-    # The two zeros are equal as keys, but not as numbers.
-    return _cached_constant(value, dtype) if value else _cached_zero(repr(value), value, dtype)
+    if value or type(value) is int:
+        return _cached_constant(value, dtype)
+    return _cached_zero(repr(value), value, dtype)  # The two zeros are equal as keys.
 
 
 def convert(operand: Operand, dtype: DType) -> Tensor:
