@@ -6,6 +6,7 @@ from importlib.util import find_spec as _find_spec
 from typing import TYPE_CHECKING
 
 from dualgrad import autograd, constants, fft, func, functional, linalg, nn, ops, optim, special
+from dualgrad import deferred as _deferred
 from dualgrad import numpy_api as _numpy_api
 from dualgrad.autograd import copies as _copies
 from dualgrad.autograd import is_anomaly_enabled
@@ -98,8 +99,10 @@ if TYPE_CHECKING:
     from dualgrad import cuda as cuda
     from dualgrad import distributed as distributed
     from dualgrad import distributions as distributions
+    from dualgrad import nested as nested
     from dualgrad import quasirandom as quasirandom
     from dualgrad import serialization as serialization
+    from dualgrad import sparse as sparse
     from dualgrad import testing as testing
     from dualgrad import utils as utils
     from dualgrad.amp import GradScaler as GradScaler
@@ -118,6 +121,8 @@ else:
             return getattr(__getattr__("amp"), name)
         if name in ("save", "load"):
             return getattr(__getattr__("serialization"), name)
+        if name in _deferred.DEFERRED:
+            return _deferred.resolve(name)
         if name.isidentifier() and not name.endswith("__") and _find_spec(f"{__name__}.{name}"):
             return _import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -125,7 +130,7 @@ else:
     # A star import leaves Python's own `sum`, `max`, `int` and the like alone.
     __all__ += [
         name
-        for name in (*ops.registry.namespace(""), *vars(constants))
-        if not (name.startswith("_") or hasattr(_builtins, name))
+        for name in (*ops.registry.namespace(""), *vars(constants), *_deferred.DEFERRED)
+        if not (name.startswith(("_", "Tensor.")) or hasattr(_builtins, name))
     ]
     globals().update(ops.registry.namespace(""))

@@ -22,6 +22,57 @@ import numpy as _numpy
 import os as _os
 import typing as _typing
 
+from dualgrad.quantized.creation import _empty_affine_quantized as _empty_affine_quantized
+from dualgrad.quantized.creation import _empty_per_channel_affine_quantized as _empty_per_channel_affine_quantized
+from dualgrad.quantized.fake import _fake_quantize_learnable_per_channel_affine as _fake_quantize_learnable_per_channel_affine
+from dualgrad.quantized.fake import _fake_quantize_learnable_per_tensor_affine as _fake_quantize_learnable_per_tensor_affine
+from dualgrad.quantized.creation import _make_per_channel_quantized_tensor as _make_per_channel_quantized_tensor
+from dualgrad.quantized.creation import _make_per_tensor_quantized_tensor as _make_per_tensor_quantized_tensor
+from dualgrad.sparse.members import ccol_indices_copy as ccol_indices_copy
+from dualgrad.quantized.ranges import choose_qparams_optimized as choose_qparams_optimized
+from dualgrad.sparse.members import col_indices_copy as col_indices_copy
+from dualgrad.sparse.members import crow_indices_copy as crow_indices_copy
+from dualgrad.quantized.members import dequantize as dequantize
+from dualgrad.quantized.creation import empty_quantized as empty_quantized
+from dualgrad.quantized.fake import fake_quantize_per_channel_affine as fake_quantize_per_channel_affine
+from dualgrad.quantized.fake import fake_quantize_per_tensor_affine as fake_quantize_per_tensor_affine
+from dualgrad.quantized.fake import fused_moving_avg_obs_fake_quant as fused_moving_avg_obs_fake_quant
+from dualgrad.sparse.products import hspmm as hspmm
+from dualgrad.sparse.members import indices_copy as indices_copy
+from dualgrad.quantized.members import int_repr as int_repr
+from dualgrad.quantized.tensor import per_channel_affine as per_channel_affine
+from dualgrad.quantized.tensor import per_tensor_affine as per_tensor_affine
+from dualgrad.quantized.members import q_per_channel_axis as q_per_channel_axis
+from dualgrad.quantized.members import q_per_channel_scales as q_per_channel_scales
+from dualgrad.quantized.members import q_per_channel_zero_points as q_per_channel_zero_points
+from dualgrad.quantized.members import q_scale as q_scale
+from dualgrad.quantized.members import q_zero_point as q_zero_point
+from dualgrad.quantized.tensor import qint32 as qint32
+from dualgrad.quantized.tensor import qint8 as qint8
+from dualgrad.quantized.tensor import qscheme as qscheme
+from dualgrad.quantized.creation import quantize_per_channel as quantize_per_channel
+from dualgrad.quantized.creation import quantize_per_tensor as quantize_per_tensor
+from dualgrad.quantized.creation import quantize_per_tensor_dynamic as quantize_per_tensor_dynamic
+from dualgrad.quantized.layers import quantized_batch_norm as quantized_batch_norm
+from dualgrad.quantized.layers import quantized_gru_cell as quantized_gru_cell
+from dualgrad.quantized.layers import quantized_lstm_cell as quantized_lstm_cell
+from dualgrad.quantized.layers import quantized_max_pool1d as quantized_max_pool1d
+from dualgrad.quantized.layers import quantized_max_pool2d as quantized_max_pool2d
+from dualgrad.quantized.layers import quantized_max_pool3d as quantized_max_pool3d
+from dualgrad.quantized.layers import quantized_rnn_relu_cell as quantized_rnn_relu_cell
+from dualgrad.quantized.layers import quantized_rnn_tanh_cell as quantized_rnn_tanh_cell
+from dualgrad.quantized.tensor import quint8 as quint8
+from dualgrad.sparse.members import resize_as_sparse_ as resize_as_sparse_
+from dualgrad.sparse.members import row_indices_copy as row_indices_copy
+from dualgrad.sparse.products import smm as smm
+from dualgrad.sparse.creation import sparse_bsc_tensor as sparse_bsc_tensor
+from dualgrad.sparse.creation import sparse_bsr_tensor as sparse_bsr_tensor
+from dualgrad.sparse.creation import sparse_compressed_tensor as sparse_compressed_tensor
+from dualgrad.sparse.creation import sparse_coo_tensor as sparse_coo_tensor
+from dualgrad.sparse.creation import sparse_csc_tensor as sparse_csc_tensor
+from dualgrad.sparse.creation import sparse_csr_tensor as sparse_csr_tensor
+from dualgrad.sparse.products import sspaddmm as sspaddmm
+from dualgrad.sparse.members import values_copy as values_copy
 def _foreach_abs(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_abs_(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...
 def _foreach_acos(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any: ...

@@ -10,6 +10,7 @@ from inspect import Parameter
 
 from dualgrad import linalg
 from dualgrad.core import types
+from dualgrad.deferred import DEFERRED, resolve
 from dualgrad.ops.registry import COPY, EXPORTS, FOREACH, OUT, Export
 
 FILES = {"": "operators.pyi", "Tensor": "core/methods.pyi"}
@@ -120,6 +121,12 @@ def stubs() -> dict[str, str]:
     for path, export in sorted(EXPORTS.items()):
         space, _, name = path.rpartition(".")
         files[space].add(name, export)
+    for path, module in sorted(DEFERRED.items(), reverse=True):
+        space, _, name = path.rpartition(".")
+        if space:
+            files[space].add(name, Export(resolve(path), resolve(path)))
+        else:
+            files[space].lines.insert(0, f"from {module} import {name} as {name}")
     error = linalg.LinAlgError
     files["linalg"].lines.insert(0, f"from {error.__module__} import LinAlgError as LinAlgError")
     return {FILES.get(space, f"{space}.pyi"): stub.text() for space, stub in files.items()}

@@ -9,6 +9,7 @@ from dualgrad.amp.autocast_mode import runs_on
 from dualgrad.core import dtypes, tree
 from dualgrad.core.grad_mode import no_grad
 from dualgrad.core.tensor import Tensor
+from dualgrad.ops.compound import stored_of
 from dualgrad.ops.creation.factories import full
 from dualgrad.optim.optimizer import Optimizer
 
@@ -83,7 +84,7 @@ class GradScaler:
         with no_grad():
             for grad in grads:
                 grad.mul_(1 / self._scale)
-            finite = all(grad.isfinite().all() for grad in grads)
+            finite = all(stored_of(grad).isfinite().all() for grad in grads)
         self._progress[optimizer] = _Progress(finite)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

@@ -216,9 +216,9 @@ def _run_hooks(node: Node, hooks: Hooks, grad: Tensor) -> Tensor:
             continue
         if not isinstance(changed, Tensor):
             raise TypeError(f"a hook must return a tensor or None, got {type(changed).__name__}")
-        if (changed._data.shape, changed._data.dtype) != (node.shape, node.dtype):
+        if (changed.shape, changed.dtype.numpy) != (node.shape, node.dtype):
             raise RuntimeError(
-                f"a hook returned {changed.dtype} of shape {changed._data.shape} for a gradient "
+                f"a hook returned {changed.dtype} of shape {tuple(changed.shape)} for a gradient "
                 f"that is {grad.dtype} of shape {node.shape}; it must keep both"
             )
         grad = changed

@@ -85,10 +85,10 @@ def _set_grad(input: Tensor, value: Tensor | None) -> None:
     if value is not None:
         if not isinstance(value, Tensor):
             raise TypeError(f"grad must be a tensor or None, got {type(value).__name__}")
-        if (value._data.shape, value.dtype) != (input._data.shape, input.dtype):
+        if (value.shape, value.dtype) != (input._data.shape, input.dtype):
             raise RuntimeError(
                 f"grad must be {input.dtype} of shape {input._data.shape} like its tensor, "
-                f"got {value.dtype} of shape {value._data.shape}"
+                f"got {value.dtype} of shape {tuple(value.shape)}"
             )
     input._grad = value
 

@@ -13,13 +13,17 @@ from dualgrad.core.dispatch import check_levels
 from dualgrad.core.modes import current_mode, using
 from dualgrad.core.node import Leaf, Node
 from dualgrad.core.tensor import Tensor
+from dualgrad.ops.compound import Compound, stored_of
 from dualgrad.ops.creation.factories import ones, zeros_like
+from dualgrad.ops.forms import NotDense
 from dualgrad.ops.promotion import constant
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
 _accumulating = threading.RLock()
+#: On tensors and on bare arrays. The first sparse embedding swaps in two that know its gradient.
+engines: tuple[type[Backward], type[Backward]] = (Backward, ArrayBackward)
 
 
 def _as_tuple(name: str, tensors: Any) -> tuple[Any, ...]:
@@ -32,7 +36,10 @@ def _as_tuple(name: str, tensors: Any) -> tuple[Any, ...]:
 def _node_of(name: str, position: int, tensor: Any) -> Node:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name}: element {position} is a {type(tensor).__name__}, not a tensor")
-    node = refresh(tensor)._node
+    try:
+        node = refresh(tensor)._node
+    except NotDense:
+        return _node_of(name, position, stored_of(tensor))
     if node is not None:
         return node
     if tensor.requires_grad:
@@ -49,7 +56,11 @@ def _seeds(name: str, outputs: tuple[Tensor, ...], given: Gradients) -> list[tup
         raise RuntimeError(f"{name}: got {len(gradients)} gradients for {len(outputs)} outputs")
     seeds = []
     for position, (output, gradient) in enumerate(zip(outputs, gradients, strict=True)):
-        node, shape, dtype = _node_of(name, position, output), output._data.shape, output.dtype
+        try:
+            node, shape, dtype = _node_of(name, position, output), output._data.shape, output.dtype
+        except NotDense as error:
+            seeds += _seeds(name, (stored_of(output),), _stored_seed(name, error.tensor, gradient))
+            continue
         if gradient is None:
             if (shape and output.numel() != 1) or dtype.is_complex:
                 raise RuntimeError(
@@ -71,13 +82,23 @@ def _seeds(name: str, outputs: tuple[Tensor, ...], given: Gradients) -> list[tup
     return seeds
 
 
+def _stored_seed(name: str, output: Compound, gradient: Tensor | None) -> Tensor:
+    """The gradient of the elements that a sparse or nested output stores."""
+    if not isinstance(gradient, Tensor) or gradient.shape != output.shape:
+        raise RuntimeError(
+            f"{name}: a {output._kind} output needs a gradient of its shape, "
+            f"{tuple(output.shape)}; reduce it with sum(), or pass one"
+        )
+    return output._aligned(gradient)
+
+
 def _run(
     seeds: list[tuple[Node, Tensor]], targets: list[Node] | None, retain_graph: bool | None
 ) -> dict[Node, Tensor]:
     """The current grad mode says whether to create a graph."""
     mode = current_mode()
     mode.ground.before_backward([node for node, _ in seeds], targets)
-    engine = ArrayBackward if mode.eager and not mode.grad else Backward
+    engine = engines[mode.eager and not mode.grad]
     retain = mode.grad if retain_graph is None else retain_graph
     return engine(None if targets is None else set(targets), retain).run(seeds)
 
@@ -92,7 +113,7 @@ def backward(
     """Add the gradient of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
     seeds = _seeds("backward", _as_tuple("backward: tensors", tensors), grad_tensors)
     chosen = () if inputs is None else _as_tuple("backward: inputs", inputs)
-    owners = {_node_of("backward: inputs", i, tensor): tensor for i, tensor in enumerate(chosen)}
+    owners = {_node_of("backward: inputs", i, x): stored_of(x) for i, x in enumerate(chosen)}
     finishers: dict[int, Callable[[], None]] = {}
     with using(current_mode().with_grad(create_graph)):
         for node, gradient in _run(seeds, list(owners) or None, retain_graph).items():
@@ -120,7 +141,7 @@ def _accumulate(tensor: Tensor, gradient: Tensor, create_graph: bool) -> None:
     with _accumulating:
         if tensor._grad is None:
             tensor._grad = gradient
-        elif create_graph or tensor._grad.requires_grad:
+        elif create_graph or tensor._grad.requires_grad or isinstance(tensor._grad, Compound):
             tensor._grad = tensor._grad + gradient
         else:
             tensor._grad.add_(gradient)
@@ -167,4 +188,6 @@ def grad(
                 f"grad: input {position} was not used in the graph of the outputs; pass "
                 "allow_unused=True to get None, or materialize_grads=True to get zeros"
             )
+        elif gradient is not None and isinstance(owner := wanted[position], Compound):
+            grads[position] = owner._gradient(gradient)
     return tuple(grads)

@@ -20,6 +20,7 @@ from dualgrad.core.codegen import tuple_source
 from dualgrad.core.modes import current_mode, using
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
+from dualgrad.ops.compound import Compound
 
 _FIXED = (type(None), bool, enum.Enum, dtypes.dtype, devices.device)
 _MAPPINGS = (collections.OrderedDict, dict)
@@ -156,6 +157,9 @@ class Results:
         return None
 
     def _tensor(self, tensor: Tensor, name: str) -> None:
+        if isinstance(tensor, Compound):
+            self.tracer.untraceable(f"a {tensor._kind} tensor")
+            return
         constant, node = self.source.constant, refresh(tensor)._node
         if node and node.hooks:
             self.tracer.untraceable("returning or storing a tensor with hooks")

@@ -48,6 +48,12 @@ class layout(_Named):
     """How elements are stored."""
 
     strided = 0
+    sparse_coo = 1
+    sparse_csr = 2
+    sparse_csc = 3
+    sparse_bsr = 4
+    sparse_bsc = 5
+    jagged = 6
 
 
 class memory_format(_Named):

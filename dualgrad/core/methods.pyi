@@ -14,6 +14,7 @@ import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
 import dualgrad.ops.reduction.extrema as _dualgrad_ops_reduction_extrema
 import dualgrad.ops.reduction.histograms as _dualgrad_ops_reduction_histograms
+import dualgrad.quantized.tensor as _dualgrad_quantized_tensor
 import types as _types
 import typing as _typing
 
@@ -1168,3 +1169,81 @@ class TensorMethods:
         """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
     def zero_(self) -> _dualgrad_core_tensor.Tensor:
         """Set every element to zero."""
+    def values(self) -> _dualgrad_core_tensor.Tensor:
+        """The entries' values, as a view that derivatives flow through."""
+    def to_sparse_csr(self, dense_dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`to_sparse`, in compressed rows."""
+    def to_sparse_csc(self, dense_dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`to_sparse`, in compressed columns."""
+    def to_sparse_coo(self) -> _dualgrad_core_tensor.Tensor:
+        """`to_sparse`, as coordinates."""
+    def to_sparse_bsr(self, blocksize: _dualgrad_core_types.Dims, dense_dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`to_sparse`, in compressed rows of blocks."""
+    def to_sparse_bsc(self, blocksize: _dualgrad_core_types.Dims, dense_dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """`to_sparse`, in compressed columns of blocks."""
+    def to_sparse(self, sparse_dim: _builtins.int | None = ..., *, layout: _dualgrad_core_types.Layout | None = ..., blocksize: _dualgrad_core_types.Dims | None = ..., dense_dim: _builtins.int | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The elements that are not zero, in a sparse layout: `sparse_coo` unless another is given."""
+    def to_padded_tensor(self, padding: _dualgrad_core_types.Scalar, output_size: _collections_abc.Sequence[_builtins.int] | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """A dense tensor with each component in a corner of its row, and `padding` around it."""
+    def to_dense(self, dtype: _dualgrad_core_types.DType | None = ..., *, masked_grad: _builtins.bool | None = ...) -> _dualgrad_core_tensor.Tensor:
+        """The tensor with its zeros written out. A gradient reaches only the listed entries."""
+    def sspaddmm(self, mat1: _dualgrad_core_tensor.Tensor, mat2: _dualgrad_core_tensor.Tensor, *, beta: _dualgrad_core_types.Scalar = ..., alpha: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
+        """`beta * input + alpha * smm(mat1, mat2)`, for a sparse `input`."""
+    def sparse_resize_and_clear_(self, size: _dualgrad_core_types.Dims, sparse_dim: _builtins.int, dense_dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Drop every entry, and take on another shape."""
+    def sparse_resize_(self, size: _dualgrad_core_types.Dims, sparse_dim: _builtins.int, dense_dim: _builtins.int) -> _dualgrad_core_tensor.Tensor:
+        """Take on another shape. A tensor that has entries can only grow, and does so with zeros."""
+    def sparse_mask(self, mask: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """This tensor's elements at the entries of a sparse one, in that one's layout."""
+    def sparse_dim(self) -> _builtins.int:
+        """How many dimensions have coordinates, not counting a compressed layout's batch."""
+    def smm(self, mat: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """A sparse matrix times a dense one, as a sparse matrix."""
+    def row_indices(self) -> _dualgrad_core_tensor.Tensor:
+        """The row of each entry of compressed columns."""
+    def resize_as_sparse_(self, the_template: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+        """`sparse_resize_` to the shape of another sparse tensor."""
+    def qscheme(self) -> _dualgrad_quantized_tensor.qscheme:
+        """Whether the tensor is quantized per tensor or per channel."""
+    def q_zero_point(self) -> _builtins.int:
+        """The integer that stands for zero."""
+    def q_scale(self) -> _builtins.float:
+        """The step between neighbouring levels."""
+    def q_per_channel_zero_points(self) -> _dualgrad_core_tensor.Tensor:
+        """Each channel's integer that stands for zero."""
+    def q_per_channel_scales(self) -> _dualgrad_core_tensor.Tensor:
+        """Each channel's step between neighbouring levels."""
+    def q_per_channel_axis(self) -> _builtins.int:
+        """The dimension of the channels."""
+    def offsets(self) -> _dualgrad_core_tensor.Tensor:
+        """Where each component starts in `values()`, and where the last one ends."""
+    def is_coalesced(self) -> _builtins.bool:
+        """Whether the entries are known to be sorted and distinct."""
+    def int_repr(self) -> _dualgrad_core_tensor.Tensor:
+        """A copy of the stored integers."""
+    def indices(self) -> _dualgrad_core_tensor.Tensor:
+        """The coordinates of a coalesced tensor, a column for each entry."""
+    @_typing.overload
+    def dequantize(self) -> _dualgrad_core_tensor.Tensor:
+        """The numbers that a quantized tensor stands for, in `float32`; or those of each of several."""
+    @_typing.overload
+    def dequantize(self) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """The numbers that a quantized tensor stands for, in `float32`; or those of each of several."""
+    def dense_dim(self) -> _builtins.int:
+        """How many of the last dimensions are stored whole."""
+    def crow_indices(self) -> _dualgrad_core_tensor.Tensor:
+        """Where each row's entries start, and where the last row's end."""
+    def col_indices(self) -> _dualgrad_core_tensor.Tensor:
+        """The column of each entry of compressed rows."""
+    def coalesce(self) -> _dualgrad_core_tensor.Tensor:
+        """The tensor with its entries sorted, and repeated ones added up."""
+    def ccol_indices(self) -> _dualgrad_core_tensor.Tensor:
+        """Where each column's entries start, and where the last column's end."""
+    def _values(self) -> _dualgrad_core_tensor.Tensor:
+        """The entries' values, coalesced or not, with no history."""
+    def _nnz(self) -> _builtins.int:
+        """The number of entries, or of blocks, in each matrix of a compressed batch."""
+    def _nested_tensor_size(self) -> _dualgrad_core_tensor.Tensor:
+        """The components' shapes, a row for each."""
+    def _indices(self) -> _dualgrad_core_tensor.Tensor:
+        """The coordinates, coalesced or not."""

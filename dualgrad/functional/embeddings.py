@@ -94,8 +94,8 @@ def embedding(
     """The rows of `weight` at the indices in `input`.
 
     The row at `padding_idx` is a constant. `max_norm` first shortens the rows used, in place.
-    `scale_grad_by_freq` divides a row's derivative by how often it is used. The gradient is dense
-    whatever `sparse` says.
+    `scale_grad_by_freq` divides a row's derivative by how often it is used. With `sparse`, the
+    gradient of `weight` is a sparse tensor of the rows that were used.
     """
     rows = _rows("embedding", input, weight)
     size, width = weight._data.shape
@@ -103,7 +103,12 @@ def embedding(
     if max_norm is not None:
         embedding_renorm_(weight, rows, max_norm, norm_type)
     index = rows.unsqueeze(1)
-    values = take_along(weight, index, 0)
+    if sparse:
+        from dualgrad.sparse.gradients import looked_up_rows
+
+        values = looked_up_rows(weight, rows, padding)
+    else:
+        values = take_along(weight, index, 0)
     if scale_grad_by_freq:
         values = _damped_by_frequency(values, rows, size)
     if padding is not None:
@@ -122,7 +127,7 @@ class _Bagging(Family):
         if batched[0]:
             table, rows = table.flatten(0, 1), rows + turn * table.shape[1]
         flat = scale.flatten(), rows.flatten(), (bags + turn * count).flatten()
-        return bag_sum(table, *flat, size * count).reshape(size, count, table.shape[1])
+        return primitive.call(table, *flat, size * count).reshape(size, count, table.shape[1])
 
 
 @primitive(_Bagging())
@@ -134,7 +139,7 @@ def bag_sum(table: Array, scale: Array, rows: Array, bags: Array, count: int) ->
         return result
     from scipy.sparse import coo_array
 
-    return coo_array((scale, (bags, rows)), shape=(count, len(table))).tocsr() @ table
+    return coo_array((scale, (bags, rows)), shape=(count, len(table))) @ table
 
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
@@ -182,6 +187,7 @@ def pooled_bags(
     per_sample_weights: Tensor | None,
     include_last_offset: bool,
     padding_idx: int | None,
+    sparse: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The four results of the top-level `embedding_bag`."""
     chosen("embedding_bag", "mode", mode, *BAG_MODES)
@@ -205,8 +211,8 @@ def pooled_bags(
     bags = owners if padding is None else where(rows == padding, count, owners)
     sizes = _tally(bags, ones(bags.shape, dtype=dtypes.int64), count + 1)[:count]
     table, places, winners = weight, rows, None
-    if scale_grad_by_freq or weight.dtype.is_half:
-        table = widened(embedding(rows, weight, scale_grad_by_freq=scale_grad_by_freq))
+    if sparse or scale_grad_by_freq or weight.dtype.is_half:
+        table = widened(embedding(rows, weight, padding, None, 2, scale_grad_by_freq, sparse))
         places = iota(len(rows))
     if mode == "max" and rows.numel():
         first = _first_maxima(table.detach().index_select(0, places), bags, count)
@@ -241,4 +247,6 @@ def embedding_bag(
     equal to `padding_idx` are left out. The other options are those of `embedding`.
     """
     settings = max_norm, norm_type, scale_grad_by_freq, mode, per_sample_weights
-    return pooled_bags(input, weight, offsets, *settings, include_last_offset, padding_idx)[0]
+    return pooled_bags(input, weight, offsets, *settings, include_last_offset, padding_idx, sparse)[
+        0
+    ]

@@ -182,7 +182,7 @@ def embedding(
 ) -> Tensor:
     """`nn.functional.embedding`, with the table first. A negative `padding_idx` means none."""
     padding = None if padding_idx < 0 else padding_idx
-    return embeddings.embedding(indices, weight, padding, scale_grad_by_freq=scale_grad_by_freq)
+    return embeddings.embedding(indices, weight, padding, None, 2, scale_grad_by_freq, sparse)
 
 
 @operator()
@@ -205,5 +205,5 @@ def embedding_bag(
     chosen("embedding_bag", "mode", mode, 0, 1, 2)
     settings = scale_grad_by_freq, embeddings.BAG_MODES[mode], per_sample_weights
     return embeddings.pooled_bags(
-        indices, weight, offsets, None, 2, *settings, include_last_offset, padding_idx
+        indices, weight, offsets, None, 2, *settings, include_last_offset, padding_idx, sparse
     )

@@ -57,7 +57,8 @@ def report(
     `nondet_tol` bounds the difference between two backward passes. `check_undefined_grad` leaves
     out the gradients of the other outputs, in place of zeros. `check_batched_grad` and
     `check_batched_forward_grad` demand that a mode works under `vmap`. `check_grad_dtypes` always
-    holds, since the engine casts each gradient, and `masked` concerns only sparse tensors.
+    holds, since the engine casts each gradient, and so does `masked`: only the entries that a
+    sparse input lists are varied.
     """
     if check_batched_grad and not check_backward_ad:
         raise ValueError("gradcheck: check_batched_grad needs check_backward_ad=True")

@@ -117,7 +117,8 @@ class Problem:
         if not pairs:
             return [None] * len(self.leaves)
         outputs, given = zip(*pairs, strict=True)
-        return [*grad(outputs, self.leaves, given, retain_graph=True, allow_unused=True)]
+        found = grad(outputs, self.leaves, given, retain_graph=True, allow_unused=True)
+        return [g.to_dense() if g is not None and g.is_sparse else g for g in found]
 
     def jacobian(self, mode: str, batched: bool, materialize: bool = False) -> Array:
         """The Jacobian by one mode, with the products taken in batches or one by one."""

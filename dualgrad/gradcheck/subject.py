@@ -20,6 +20,7 @@ from dualgrad.core.generator import Generator, default_generator
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 from dualgrad.nn import Module
+from dualgrad.ops.compound import stored_of
 from dualgrad.ops.shape.lattice import overlaps_itself
 
 _SLOTS = ("_data", "_node", "_tags", "_view", "_storage", "_grad")
@@ -28,15 +29,18 @@ _Stream = tuple[Callable[[], Any], Callable[[Any], Any]]
 
 
 def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """What containers and modules hold, each with the way to it."""
+    """What containers and modules hold, each with the way to it.
+
+    A sparse or nested tensor counts as the values that it stores.
+    """
     if isinstance(value, Module):
         for key, tensor in (*value.named_parameters(), *value.named_buffers()):
-            yield f"{name}.{key}", tensor
+            yield f"{name}.{key}", stored_of(tensor)
     elif isinstance(value, tuple | list | Mapping):
         for place, child in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from named_leaves(f"{name}[{place!r}]", child)
     else:
-        yield name, value
+        yield name, stored_of(value)
 
 
 class Subject:

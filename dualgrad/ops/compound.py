@@ -24,6 +24,7 @@ from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import DType
 from dualgrad.ops.forms import Function, NotDense
 from dualgrad.ops.registry import EXPORTS, attribute
+from dualgrad.ops.shape.conversion import SHORT_NAMES
 
 F = TypeVar("F", bound=Function)
 
@@ -45,11 +46,11 @@ class Compound(Tensor):
     #: Handlers by the dense operator's defining function, or by the name of an in-place form.
     _overrides: ClassVar[dict[Function | str, Function]]
 
-    _data = _node = _tags = _view = _storage = _grad = property(_refuse, _refuse)  # type: ignore[assignment]
-    requires_grad, grad_fn, is_leaf, retains_grad, _version = map(  # type: ignore[assignment]
+    _data = _node = _tags = _view = _storage = _grad = property(_refuse, _refuse)
+    requires_grad, grad_fn, is_leaf, retains_grad, _version = map(
         _from_stored, ("requires_grad", "grad_fn", "is_leaf", "retains_grad", "_version")
     )
-    requires_grad = requires_grad.setter(lambda self, value: self.requires_grad_(value))  # type: ignore[attr-defined]
+    requires_grad = requires_grad.setter(lambda self, value: self.requires_grad_(value))
     __hash__ = Tensor.__hash__
 
     def __init__(self, stored: Tensor, shape: tuple[builtins.int, ...]) -> None:
@@ -70,6 +71,9 @@ class Compound(Tensor):
                 method = _consulting(name, member.fget if is_property else member)
                 setattr(cls, name, property(method) if is_property else method)
         cls._override("numel")(lambda _, input: input.numel())
+        cls._override("type_as")(lambda _, input, other: input.to(other.dtype))
+        for name, dtype in SHORT_NAMES.items():
+            cls._override(name)(lambda _, input, dtype=dtype: input.to(dtype))
         cls._override("detach")(lambda _, input: input.detach())
         cls._override("clone")(lambda _, input, **options: input.clone(**options))
 
@@ -79,10 +83,14 @@ class Compound(Tensor):
 
         def register(handler: F) -> F:
             for name in names.split():
-                export = EXPORTS.get(name) or EXPORTS[f"Tensor.{name}"]
-                in_place = name.endswith("_") and export.value is not export.source
-                cls._overrides[name if in_place else export.source] = handler
+                export = EXPORTS.get(f"Tensor.{name}") or EXPORTS[name]
+                if name.endswith("_") and export.value is not export.source:
+                    cls._overrides[name] = handler
+                else:  # A function may differ from the method of its name.
+                    for source in (export.source, EXPORTS.get(name, export).source):
+                        cls._overrides[source] = handler
             for function in functions:
+                cls._overrides[function] = handler
                 cls._overrides[getattr(function, "__wrapped__", function)] = handler
             return handler
 

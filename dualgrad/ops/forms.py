@@ -153,7 +153,7 @@ def _in_place_compound(
     target: Tensor = args[0]
     if current_mode().grad and name not in error.tensor._overrides:
         args = [x.clone() if x is target else x for x in args]
-    result = error.redirect(name, function, args, kwargs)
+    result: Tensor = error.redirect(name, function, args, kwargs)
     if result is target:
         return target
     _check_fits(name, result, target)

@@ -9,7 +9,7 @@ from dualgrad.ops.pointwise.arithmetic import pow
 from dualgrad.optim.optimizer import Group, Params, State
 from dualgrad.optim.rule import RuleOptimizer, Switches, decay_towards
 
-__all__ = ["Adam", "AdamW", "Adamax", "NAdam", "RAdam"]
+__all__ = ["Adam", "AdamW", "Adamax", "NAdam", "RAdam", "SparseAdam"]
 
 
 def _correction(beta: float, state: State) -> Tensor:
@@ -86,6 +86,33 @@ class AdamW(Adam):
         super().load_state_dict(state_dict)
         for group in self.param_groups:
             group["decoupled_weight_decay"] = True
+
+
+class SparseAdam(_Moments):
+    """Adam for sparse gradients. Only the elements that a gradient lists move, or are averaged."""
+
+    _takes_sparse = "entries"
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        **switches: Unpack[Switches],
+    ) -> None:
+        super().__init__(params, switches, lr=lr, betas=betas, eps=eps, weight_decay=0)
+
+    def _check_gradient(self, grad: Tensor, group: Group) -> None:
+        if not grad.is_sparse:
+            raise RuntimeError("SparseAdam: got a dense gradient; use Adam, or set sparse=True")
+        super()._check_gradient(grad, group)
+
+    def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        beta1, beta2 = group["betas"]
+        mean, square = self._moments(grad, state, group)
+        rate = _correction(beta2, state).sqrt() / _correction(beta1, state) * group["lr"]
+        param.sub_(mean / (square.sqrt() + group["eps"]) * rate)
 
 
 class Adamax(RuleOptimizer):

@@ -14,6 +14,8 @@ __all__ = ["Adadelta", "Adagrad", "RMSprop"]
 class Adagrad(RuleOptimizer):
     """Divides by the root of the sum of all squared gradients (Duchi and others, 2011)."""
 
+    _takes_sparse = "entries"
+
     def __init__(
         self,
         params: Params,

@@ -10,12 +10,13 @@ compiled step may replace with stand-ins.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from dualgrad.compiler import quietly
 from dualgrad.core import dtypes
 from dualgrad.core.grad_mode import enable_grad, set_grad_enabled
 from dualgrad.core.tensor import Tensor
+from dualgrad.ops.compound import Compound
 from dualgrad.ops.creation.factories import full, full_like
 from dualgrad.ops.shape.views import view_as_real
 from dualgrad.optim.optimizer import Group, Optimizer, Params, State
@@ -49,6 +50,9 @@ class RuleOptimizer(Optimizer):
 
     #: Whether the rule sees real and imaginary parts as parameters of their own.
     _splits_complex = True
+    #: What the rule gets of a sparse gradient: the tensor "whole", or its "entries" with those of
+    #: the parameter and the state. None if it needs dense gradients.
+    _takes_sparse: Literal["whole", "entries"] | None = None
 
     def __init__(self, params: Params, switches: Switches, **settings: Any) -> None:
         if unknown := switches.keys() - Switches.__annotations__.keys():
@@ -96,6 +100,7 @@ class RuleOptimizer(Optimizer):
                         self._update_one(param, grad, group)
 
     def _update_one(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        self._check_gradient(grad, group)
         state = self.state[param]
         for name, value in self._first_state(group).items():
             if name not in state:
@@ -109,6 +114,28 @@ class RuleOptimizer(Optimizer):
                 param.mul_(1 - group["lr"] * decay)
             else:
                 grad = grad + param * decay
+        if isinstance(grad, Compound) and self._takes_sparse == "entries":
+            self._update_entries(param, grad.to_sparse().coalesce(), state, group)
+        else:
+            self._update_parts(param, grad, state, group)
+
+    def _check_gradient(self, grad: Tensor, group: Group) -> None:
+        if isinstance(grad, Compound) and (not self._takes_sparse or group["weight_decay"] != 0):
+            raise RuntimeError(
+                f"{type(self).__name__}: a sparse gradient needs SparseAdam, SGD or Adagrad, with "
+                "no weight_decay; or leave out sparse=True"
+            )
+
+    def _update_entries(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        """Run the rule on the elements that the gradient lists, and leave the others alone."""
+        places = tuple(grad.indices())
+        parts = {name: x if name in self._scalars else x[places] for name, x in state.items()}
+        self._update_parts(part := param[places], grad.values(), parts, group)
+        param[places] = part
+        for name in parts.keys() - self._scalars:
+            state[name][places] = parts[name]
+
+    def _update_parts(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         if param.is_complex() and self._splits_complex:
             param, grad = view_as_real(param), view_as_real(grad)
             state = {name: view_as_real(x) if x.is_complex() else x for name, x in state.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Unpack
 
 from dualgrad.core.tensor import Tensor
+from dualgrad.ops.compound import Compound
 from dualgrad.optim.optimizer import Group, Params, State
 from dualgrad.optim.rule import RuleOptimizer, Switches
 
@@ -15,6 +16,7 @@ class SGD(RuleOptimizer):
     """Gradient descent, with plain or Nesterov momentum. The first gradient is not dampened."""
 
     _splits_complex = False  # The rule is linear.
+    _takes_sparse = "whole"
 
     def __init__(
         self,
@@ -43,6 +45,8 @@ class SGD(RuleOptimizer):
             if velocity is None:
                 velocity = state["momentum_buffer"] = grad.clone()
             else:
+                if isinstance(velocity, Compound) and not isinstance(grad, Compound):
+                    velocity = state["momentum_buffer"] = velocity.to_dense()
                 dampening = group["dampening"]
                 velocity.mul_(momentum).add_(grad * (1 - dampening) if dampening != 0 else grad)
             grad = grad + velocity * momentum if group["nesterov"] else velocity

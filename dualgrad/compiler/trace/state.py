@@ -32,6 +32,7 @@ from dualgrad.core.aliasing import refresh
 from dualgrad.core.dispatch import check_levels
 from dualgrad.core.modes import EAGER, current_mode, using
 from dualgrad.core.tensor import Tensor, storage_of
+from dualgrad.ops.compound import Compound
 
 MAX_GUARDS = 50_000
 #: Comparing a larger NumPy array at each call would cost more than compiling saves.
@@ -163,6 +164,9 @@ class State:
         if issubclass(kind, tuple):
             return self._tuple(value, name, label)
         self.names[id(value)], self.objects[name] = name, value
+        if isinstance(value, Compound):
+            self.refuse(f"{label}, a {value._kind} tensor,", label)
+            return value
         if isinstance(value, Tensor):
             self._tensor(value, name, label)
         elif isinstance(value, np.ndarray | bytearray):
@@ -246,12 +250,13 @@ class State:
         self._input(tensor, name, label, only_grad=False)
         grad, place, label = tensor._grad, f"{name}._grad", f"{label}.grad"
         self._holder(lambda _: place, lambda _: label, lambda: {"grad": tensor._grad})
-        if grad is None or id(grad) in self.names:
+        if grad is None or id(grad) in self.names or isinstance(grad, Compound):
             self.visit(grad, place, label)
         else:
             name = self.names[id(grad)] = self.source.variable(place)
             self.objects[name] = grad
-            self.source.miss_if(f"{name} is None", f"{label} changed")
+            kind = self.source.constant(type(grad))
+            self.source.miss_if(f"type({name}) is not {kind}", f"{label} changed")
             self._input(grad, name, label, only_grad=True)
 
     def _input(self, tensor: Tensor, name: str, label: str, only_grad: bool) -> None:

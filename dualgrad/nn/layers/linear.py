@@ -13,6 +13,7 @@ from dualgrad.nn import init
 from dualgrad.nn.module import Module
 from dualgrad.nn.parameter import Parameter
 from dualgrad.ops.creation.factories import empty
+from dualgrad.ops.forms import NotDense
 
 __all__ = ["Flatten", "Identity", "Linear", "Unflatten"]
 
@@ -45,7 +46,11 @@ class Linear(Module):
             init.uniform_(self.bias, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        try:
+            return linear(input, self.weight, self.bias)
+        except NotDense as error:  # As `functional.linear` does, without the cost of its wrapper.
+            result: Tensor = error.redirect("linear", linear, (input, self.weight, self.bias), {})
+            return result
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"

@@ -40,6 +40,11 @@ def make(name: str, build: Callable[[DType], Tensor], default: DType, options: O
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
     devices.check_device(options.get("device"))
+    if (layout := options.get("layout")) not in (None, devices.layout.strided):
+        raise NotImplementedError(
+            f"{name} makes dense tensors only, got layout={layout}; call to_sparse() on the "
+            "result, or use sparse_coo_tensor()"
+        )
     result = build(dtypes.as_dtype(options.get("dtype") or default))
     if order := options.get("memory_format"):
         result = result.to(memory_format=order)
