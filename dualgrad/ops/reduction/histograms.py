@@ -83,7 +83,9 @@ def _outer_edges(name: str, values: Array, limits: Limits, margin: float) -> tup
     else:
         low, high = (np.full((*values.shape[:-1], 1), float(x)) for x in limits or (0, 1))
     gap = (low == high) * margin
-    return low - gap, high + gap
+    # Edges that were moved are rounded as they will be shown, so that the bins between are even.
+    low, high = (np.where(gap, x.astype(values.dtype), x) for x in (low - gap, high + gap))
+    return low, high
 
 
 @primitive(ALONG_DIMS, differentiable=False)
