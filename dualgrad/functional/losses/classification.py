@@ -21,7 +21,7 @@ from dualgrad.functional.common import (
 from dualgrad.functional.softmaxes import log_softmax, shifted
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
-from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.indexing.gather import checked_index, flattened, take_along
 from dualgrad.ops.pointwise.comparison import ne, where
 from dualgrad.ops.shape.views import _reshape
 
@@ -39,7 +39,7 @@ def class_weights(name: str, input: Tensor, weight: Tensor) -> Tensor:
             f"{name}: needs a weight for each of {classes} classes, got shape {weight._data.shape}"
         )
     promotion.same_dtype(name, input, weight)
-    return weight.reshape(classes, *[1] * (input.ndim - 2))
+    return weight if input.ndim <= 2 else _reshape(weight, (classes, *[1] * (input.ndim - 2)))
 
 
 def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tuple[Tensor, Tensor]:
@@ -65,29 +65,14 @@ def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tup
 
 
 def _weight_of_each(name: str, input: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    table = class_weights(name, input, weight).reshape(-1)
-    return take_along(table, index.reshape(-1), 0).reshape(index.shape)
+    table = flattened(class_weights(name, input, weight))
+    return _reshape(take_along(table, flattened(index), 0), index._data.shape)
 
 
-def _over_counted(
-    name: str,
-    losses: Tensor,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignore_index: int,
-    reduction: str,
-) -> Tensor:
-    """Reduce losses that are 0 for the targets that do not count."""
-    if reduction != "mean":
-        result = reduced(name, losses, reduction)
-        return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
-    if weight is None:
-        weights = ne(promotion.convert(target, int64), promotion.convert(ignore_index, int64))
-    else:
-        index, counted = _classes(name, input, target, ignore_index)
-        weights = where(counted, _weight_of_each(name, input, index, weight), 0)
-    return reduced(name, losses, reduction, weight=weights)
+def _over_counted(name: str, losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
+    """Reduce losses that, like their weights, are 0 for the targets that do not count."""
+    result = reduced(name, losses, reduction, weight=weights)
+    return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
 
 
 def nll_loss(
@@ -105,10 +90,12 @@ def nll_loss(
     """
     index, counted = _classes("nll_loss", input, target, ignore_index)
     losses = -take_along(input, index, min(input.ndim - 1, 1))
+    weights = counted
     if weight is not None:
-        losses = losses * _weight_of_each("nll_loss", input, index, weight)
-    settings = weight, ignore_index, reduction_of(reduction, size_average, reduce)
-    return _over_counted("nll_loss", where(counted, losses, 0), input, target, *settings)
+        weights = where(counted, _weight_of_each("nll_loss", input, index, weight), 0)
+        losses = losses * weights
+    reduction = reduction_of(reduction, size_average, reduce)
+    return _over_counted("nll_loss", where(counted, losses, 0), weights, reduction)
 
 
 def _expected(weights: Tensor, logarithms: Tensor) -> Tensor:
@@ -171,9 +158,12 @@ def cross_entropy(
         losses = -_expected(target, log_softmax(floating(name, widened(input)), dim)).sum(dim)
         return narrowed(reduced(name, losses, reduction), input)
     losses = _cross_entropies(input, target, weight, ignore_index, label_smoothing)
-    return narrowed(
-        _over_counted(name, losses, input, target, weight, ignore_index, reduction), input
-    )
+    if weight is None:
+        weights = ne(promotion.convert(target, int64), promotion.convert(ignore_index, int64))
+    else:
+        index, counted = _classes(name, input, target, ignore_index)
+        weights = where(counted, _weight_of_each(name, input, index, weight), 0)
+    return narrowed(_over_counted(name, losses, weights, reduction), input)
 
 
 def kl_div(
