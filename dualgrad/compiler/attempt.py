@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualgrad.compiler.results import Results
-from dualgrad.compiler.trace import values
+from dualgrad.compiler.trace import maths, values
 from dualgrad.compiler.trace.numbers import Number
 from dualgrad.compiler.trace.places import Holder, Seen, ValueHistory
 from dualgrad.compiler.trace.source import Miss, same
@@ -154,7 +154,9 @@ def _is_equal(old: Any, new: Any) -> bool:
     """Whether an assignment changed nothing, in this call and in any that the guards admit."""
     if type(old) is tuple and type(new) is tuple and len(old) == len(new):
         return all(a is b or _is_equal(a, b) for a, b in zip(old, new, strict=True))
-    return values.is_plain(old) and same(old, new)
+    return (
+        same(old, new) if values.is_plain(old) else maths.original_of(old) is maths.original_of(new)
+    )
 
 
 def _can_replace(old: Any, new: Any) -> bool:

@@ -7,7 +7,7 @@ import enum
 from typing import Any
 
 from dualgrad.compiler.graph import Node
-from dualgrad.compiler.trace import values
+from dualgrad.compiler.trace import maths, values
 from dualgrad.compiler.trace.history import History
 from dualgrad.compiler.trace.numbers import Number
 from dualgrad.compiler.trace.origin import Origin, is_native_type, origin_of
@@ -37,6 +37,8 @@ class Results:
         self._lines: list[str] = []
         self._last: list[str] = []
         self._made: dict[int, str] = {}
+        #: The first tensor that was put on each output, by the `id` of the traced array.
+        self._owners: dict[int, str] = {}
         self._with_history: dict[str, tape.Node] = {}
         #: The names of the tensors that the call made require grad.
         self._leaves: dict[tape.Node, str] = {}
@@ -55,11 +57,8 @@ class Results:
     def move(self, seen: Seen) -> None:
         """Repeat an assignment to a tensor's `data`."""
         name, seen.only_grad = seen.name, False
-        if alias := self._alias(seen.tensor._data):
-            memory = f"{alias}._data, {self.source.constant(storage_of)}({alias})"
-        else:
-            memory = f"{self._output(seen.tensor._data)}, None"
-        self._lines.append(f"{name}._data, {name}._storage, {name}._view = {memory}, None")
+        data, storage = self._memory(seen.tensor._data, name)
+        self._lines.append(f"{name}._data, {name}._storage, {name}._view = {data}, {storage}, None")
 
     def switch_grad(self, seen: Seen) -> None:
         """Repeat a change of a leaf's `requires_grad`."""
@@ -74,6 +73,7 @@ class Results:
 
     def expression(self, value: Any) -> str:
         """The source of a value like this one, made from the call's inputs and outputs."""
+        value = maths.original_of(value)
         kind, source = type(value), self.source
         if kind is Number:
             return str(value.name) if value.source is source else source.constant(value.value)
@@ -117,7 +117,7 @@ class Results:
             items = self.expression(tuple(value))
             lines.append(f"list.extend({name}, {items})")
         elif base is not None:
-            for key, item in base.items(value):
+            for key, item in value.items():
                 pair = f"{self.expression(key)}, {self.expression(item)}"
                 lines.append(f"{constant(base)}.__setitem__({name}, {pair})")
         self._attributes(value, name)
@@ -136,11 +136,14 @@ class Results:
         self.outputs.append(self.tracer.value_of(array))
         return f"out{len(self.outputs) - 1}"
 
-    def _alias(self, array: Array) -> str | None:
-        """A tensor without history on the input's memory that an array lies in, if there is one."""
+    def _memory(self, array: Array, name: str) -> tuple[str, str]:
+        """The array and the storage for a tensor, shared with an input or a result as traced."""
         buffer, chain = self.tracer.source_of(array)
-        owners = self._by_buffer.get(buffer)
-        return self._view(owners[0], chain, False, ".detach()") if owners else None
+        if inputs := self._by_buffer.get(buffer):
+            owner = self._view(inputs[0], chain, False, ".detach()")
+        elif (owner := self._owners.setdefault(id(array), name)) == name:
+            return self._output(array), "None"
+        return f"{owner}._data", f"{self.source.constant(storage_of)}({owner})"
 
     def _view(self, seen: Seen, chain: Chain, grad: bool, suffix: str = "") -> str:
         name, seen.only_grad, constant = self.source.fresh(), False, self.source.constant
@@ -166,11 +169,10 @@ class Results:
         if type(tensor) is Tensor and (view := self._true_view(tensor)):
             self._lines.append(f"{name} = {view}")
         else:
-            alias = self._alias(tensor._data)
-            data = f"{alias}._data" if alias else self._output(tensor._data)
+            data, storage = self._memory(tensor._data, name)
             self._lines.append(f"{name} = {constant(wrap)}({data}, {constant(type(tensor))})")
-            if alias:
-                self._lines.append(f"{name}._storage = {alias}._storage")
+            if storage != "None":
+                self._lines.append(f"{name}._storage = {storage}")
             if isinstance(node, tape.Leaf) and node.tensor() is tensor:
                 self._leaves[node] = name
                 self._lines.append(f"{name}.requires_grad_()")

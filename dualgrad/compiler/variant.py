@@ -88,7 +88,8 @@ def compiled_variant(
             statuses.append(Miss(f"{seen.label} is not {_described(seen.array)} any more"))
         inputs[node] = runtime.Expected.like(seen.array, use)
         if node in writes:
-            afterwards.append(f"if (s := {name}._storage) and s.saved: s.written()")
+            # The part of `Storage.written` that anything depends on, without the cost of a call.
+            afterwards.append(f"if s := {name}._storage: s.version += 1")
     # Tensors that have become one need a new trace. Only those that overlap cannot be compiled.
     tied = f"status == {runtime.OVERLAP} and {any_same(list(names.values()))}"
     for name, node in tracer.numbers.items():

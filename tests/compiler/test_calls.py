@@ -11,6 +11,7 @@ from hypothesis import given, settings
 
 import dualgrad as dg
 from dualgrad import nn
+from dualgrad.utils.checkpoint import checkpoint
 from tests.helpers import assert_close, doubles, leaf
 from tests.programs import inputs, programs
 
@@ -56,6 +57,16 @@ def test_a_saved_input_that_is_overwritten_is_noticed():
     for _ in range(2):
         x = doubles([1.0, 2.0])
         y = compiled(leaf([1.0, 1.0]), x).sum()
+        scale(x)
+        with pytest.raises(RuntimeError, match="modified"):
+            y.backward()
+
+
+def test_a_write_to_the_input_of_a_checkpoint_is_noticed():
+    scale = dg.compile(lambda x: x.mul_(2), fullgraph=True)
+    for _ in range(2):
+        x = doubles([1.0, 2.0])
+        y = checkpoint(lambda w, x: w * x.sin(), leaf([1.0, 1.0]), x).sum()
         scale(x)
         with pytest.raises(RuntimeError, match="modified"):
             y.backward()

@@ -14,6 +14,7 @@ import enum
 import fractions
 import functools
 import importlib.util
+import math
 import re
 import sys
 import types
@@ -331,6 +332,30 @@ def numpy_scalars(wrap):
         yield [step(X, t) for t in np.arange(1, 9, dtype=dtype)]
 
 
+@program(traces=3)
+def schedule_written_with_math(wrap):
+    exp, signs = math.exp, {math.exp: -1}
+
+    def step(x, t):
+        rate = min(t / 3, 0.5 + math.cos(math.pi * t / 100)) / math.sqrt(1 - 0.9**t)
+        return x * rate * exp(signs[exp] * math.floor(t / 2)), math.log(t, 2)
+
+    step = wrap(step)
+    yield [step(X, t) for t in range(1, 20)], math is sys.modules["math"], exp is math.exp
+
+
+@program(traces=9, steps_aside=True)
+def batch_with_names(wrap):
+    step = wrap(lambda batch: batch["x"] * 2)
+    yield [step({"x": X + i, "name": f"{i}.png"}) for i in range(20)]
+
+
+@program(traces=3)
+def exact_type_of_a_number(wrap):
+    step = wrap(lambda x, n: x * n if type(n) is int else -x)
+    yield [step(X, n) for n in (1, 2, 3, 1)]
+
+
 @program(traces=4)
 def number_meets_an_array(wrap):
     step = wrap(lambda x, t: dg.tensor(np.ones(3, np.float32) * t + t * np.ones(3, np.float32)))
@@ -426,6 +451,20 @@ def returned_views_share_memory(wrap):
         results[0].add_(10)
         x.mul_(2)
         yield x, results
+
+
+@program(traces=1)
+def result_that_is_also_stored(wrap):
+    state = types.SimpleNamespace(last=X + 0)
+
+    def step(x):
+        y = x * state.last
+        state.last = y.detach()
+        return y
+
+    step = wrap(step)
+    for _ in range(3):
+        yield step(X).add_(1), state.last
 
 
 @program(traces=1)

@@ -159,6 +159,7 @@ def check(specifications, program):
         for seed in (0, 1):
             ours, theirs = ([argument(memory, *x, seed) for x in specifications] for _ in range(2))
             got, want = compiled(*ours), run(program, *theirs)
+            compiled._function = None  # From now on only native code can answer.
             for a, b in zip((*got, *ours), (*want, *theirs), strict=True):
                 np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True)
     assert memory.are_intact()

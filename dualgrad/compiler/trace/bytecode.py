@@ -18,12 +18,15 @@ class Habit(Enum):
     PROBES = auto()
     #: It asks whether two objects are the same one.
     COMPARES_IDENTITY = auto()
+    #: It may ask for a number's exact type, which no stand-in has.
+    ASKS_TYPE = auto()
 
 
 _REFLECTION = {"vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "getmembers"}
 _REFLECTION |= {"__getattribute__", "__setattr__"}
 _PROBES = {"hasattr", "dir", "AttributeError"}
 _BY_NAME = {"getattr", "setattr", "delattr"}
+_COMPARISONS = {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"}
 
 
@@ -54,6 +57,8 @@ def read(code: types.CodeType) -> Reading:
             reading.imports.append(name)
         elif op.endswith(("_GLOBAL", "_GLOBALS", "_NAME")):
             reading.globals.append(name)
+    if "type" not in reading.globals:
+        reading.habits.discard(Habit.ASKS_TYPE)
     return reading
 
 
@@ -63,6 +68,10 @@ def _habits(steps: Sequence[dis.Instruction], i: int) -> list[Habit]:
     if op in ("IS_OP", "CONTAINS_OP"):
         with_literal = "LOAD_CONST" in (steps[i - 1].opname, steps[i - 2].opname)
         return [] if with_literal else [Habit.COMPARES_IDENTITY]
+    if name in ("int", "float"):
+        following = [step.opname for step in steps[i + 1 : i + 4]]
+        is_compared = not _COMPARISONS.isdisjoint(following) and "CALL" not in following
+        return [Habit.ASKS_TYPE] if is_compared else []
     if name == "id":
         return [Habit.COMPARES_IDENTITY]
     if op == "MATCH_CLASS" or name in _REFLECTION:

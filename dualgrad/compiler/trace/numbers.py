@@ -56,9 +56,7 @@ class Number:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc.nout > 1 or not all(map(_is_number, inputs)):
             return getattr(ufunc, method)(*pinned(inputs), **options)
-        fields = ", ".join(f"{{{i + 1}}}" for i in range(len(inputs)))
-        template = f"{self.source.constant(ufunc)}({fields})"
-        return self._apply(lambda _, *operands: ufunc(*operands), template, *inputs)
+        return traced_call(ufunc, inputs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         return np.array(self.pinned(), *args, **kwargs)
@@ -92,6 +90,16 @@ class Number:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | complex | np.number)
+
+
+def traced_call(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Call a pure function of numbers, in a way that each call repeats if any is a stand-in."""
+    first = next((x for x in args if type(x) is Number), None)
+    if first is None or not all(map(_is_number, args)):
+        return function(*args)
+    fields = ", ".join(f"{{{i + 1}}}" for i in range(len(args)))
+    template = f"{first.source.constant(function)}({fields})"
+    return first._apply(lambda _, *operands: function(*operands), template, *args)
 
 
 def _traced(function: Callable[..., Any], template: str) -> Callable[..., Any]:

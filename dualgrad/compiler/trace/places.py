@@ -14,7 +14,7 @@ from dualgrad.core.node import Node
 from dualgrad.core.storage import Storage
 from dualgrad.core.tensor import Tensor
 
-#: How many different contents of one NumPy array or long list are worth a trace each.
+#: How many different contents of one string, NumPy array or long list are worth a trace each.
 MAX_CONTENTS = 8
 
 
@@ -66,14 +66,22 @@ class ValueHistory:
     """The values that earlier traces of a function met, by label."""
 
     def __init__(self) -> None:
+        self._allows_stand_ins = True
         self._first: dict[str, Any] = {}
         self._varying: set[str] = set()
         self._contents: dict[str, set[int]] = collections.defaultdict(set)
 
+    def may_vary(self) -> bool:
+        """Whether any number is known, and so could turn out to vary."""
+        return self._allows_stand_ins and bool(self._first)
+
     def varies(self, label: str, number: Any) -> bool:
         if not same(self._first.setdefault(label, number), number):
             self._varying.add(label)
-        return label in self._varying
+        return self._allows_stand_ins and label in self._varying
+
+    def forbid_stand_ins(self) -> None:
+        self._allows_stand_ins = False
 
     def keeps_changing(self, label: str, fingerprint: Hashable) -> bool:
         self._contents[label].add(hash(fingerprint))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from dualgrad.compiler.trace import values
+from dualgrad.compiler.trace import maths, values
 from dualgrad.compiler.trace.numbers import Number
 from dualgrad.compiler.trace.state import State
 
@@ -33,7 +33,7 @@ def _plain(value: Any, visited: set[int]) -> Any:
         unchanged = all(a is b for a, b in zip(items, value, strict=True))
         return value if unchanged else getattr(value, "_make", type(value))(items)
     if id(value) in visited or values.is_plain(value) or values.is_constant(value):
-        return value
+        return maths.original_of(value)
     visited.add(id(value))
     if isinstance(value, dict | list | collections.deque):
         for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import builtins
 import collections
-import enum
 import functools
 import keyword
 import re
@@ -21,8 +20,9 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.trace import values
+from dualgrad.compiler.trace import maths, values
 from dualgrad.compiler.trace.bytecode import Habit
+from dualgrad.compiler.trace.definitions import Definitions
 from dualgrad.compiler.trace.numbers import Number, pin_all
 from dualgrad.compiler.trace.origin import Origin, origin_of, users_line
 from dualgrad.compiler.trace.places import Holder, Seen, Triggers, ValueHistory
@@ -45,6 +45,7 @@ class State:
     def __init__(self, history: ValueHistory) -> None:
         self.history, self.source = history, Source()
         self.tracer = Tracer(self.source)
+        self._may_vary = history.may_vary()
         #: Fired with the `id` of each piece of code that runs, its attributes and its habits.
         self.triggers = Triggers()
         self.holders: list[Holder] = []
@@ -55,12 +56,11 @@ class State:
         #: The name in the guards of each object that was reached, and the objects by name.
         self.names: dict[int, str] = {}
         self.objects: dict[str, Any] = {}
-        #: The `id` of each piece of code whose closure is guarded, or made during the trace.
-        self.closures: set[int] = set()
         #: For each name in the user's code, a line that stores it or else one that mentions it.
         self.lines: dict[str, str] = {}
         self._globals: set[tuple[int, str]] = set()
-        self._entered: set[int] = set()
+        self.definitions = Definitions(self)
+        self.triggers.when([Habit.ASKS_TYPE], self._forbid_stand_ins)
 
     def line_of(self, label: str) -> str:
         """Where the user's code uses what a label names."""
@@ -69,6 +69,11 @@ class State:
 
     def refuse(self, what: str, label: str) -> None:
         self.tracer.obstacle = self.tracer.obstacle or (what, self.line_of(label))
+
+    def _forbid_stand_ins(self) -> None:
+        self.history.forbid_stand_ins()
+        if self.source.has_stand_ins:
+            self.refuse("type() of a number that may vary", "type")
 
     def release(self) -> None:
         """Let go of the user's objects now: the holders and this object refer to each other."""
@@ -82,13 +87,13 @@ class State:
             return
         self._globals.add((id(namespace), name))
         space, key = self.source.constant(namespace), self.source.constant(name)
-        holder = self._holder(
+        holder = self.holder(
             lambda _: f"{space}[{key}]",
             str,
             lambda: {name: namespace[name]} if name in namespace else {},
         )
         if holder.before:
-            self._follow(holder, name)
+            self.follow(holder, name)
         elif not hasattr(builtins, name):
             self.source.miss_if(f"{key} in {space}", f"{name} was defined")
 
@@ -96,17 +101,17 @@ class State:
         scope = collections.ChainMap({"value": value}, self.objects, self.source.constants)
         exec(f"{holder.place(key)} = value", {}, scope)
 
-    def _holder(self, *args: Any, **kwargs: Any) -> Holder:
+    def holder(self, *args: Any, **kwargs: Any) -> Holder:
         self.holders.append(Holder(*args, **kwargs))
         return self.holders[-1]
 
-    def _follow(self, holder: Holder, key: Any, source: str | None = None) -> None:
+    def follow(self, holder: Holder, key: Any, source: str | None = None) -> None:
         value, label = holder.before[key], holder.label(key)
         stand_in = self.visit(value, source or (holder.read or holder.place)(key), label)
         if stand_in is value:
             return
         if holder.contents().get(key) is not value:
-            self.refuse(f"changing {label}", label)
+            pin_all(stand_in)  # Something has changed it, which will show afterwards.
             return
         holder.stand_ins[key] = stand_in
         try:
@@ -115,10 +120,10 @@ class State:
             del holder.stand_ins[key]
             pin_all(stand_in)
 
-    def _by_mention(self, holder: Holder) -> None:
+    def by_mention(self, holder: Holder) -> None:
         for key in holder.before:
             events = (key,) if str(key).startswith("__") else (key, Habit.REFLECTS)
-            self.triggers.when(events, functools.partial(self._follow, holder, key))
+            self.triggers.when(events, functools.partial(self.follow, holder, key))
 
     def guard_identities(self, assigned_to: set[type | None]) -> None:
         """Where it could matter, check that objects which were distinct still are."""
@@ -152,15 +157,19 @@ class State:
                 self.tensors[id(value)].only_grad = False
             return value
         if values.is_constant(value):
-            source.miss_if(f"{expression} is not {source.constant(value)}", f"{label} changed")
-            self._inside_constant(value, label)
+            original = source.constant(maths.original_of(value))
+            source.miss_if(f"{expression} is not {original}", f"{label} changed")
+            if (stand_in := maths.stand_in_for(value)) is not value and self._may_vary:
+                source.has_stand_ins = True
+                return stand_in
+            self.definitions.enter(value, label)
             return value
         name = source.variable(expression)
         if kind is types.FunctionType:
-            self._function(value, name, label)
+            self.definitions.function(value, name, label)
             return value
         source.miss_if(f"type({name}) is not {source.constant(kind)}", f"{label} changed type")
-        self._inside_constant(kind, kind.__name__)
+        self.definitions.enter(kind, kind.__name__)
         if issubclass(kind, tuple):
             return self._tuple(value, name, label)
         self.names[id(value)], self.objects[name] = name, value
@@ -180,7 +189,7 @@ class State:
         elif values.hides_state(kind):
             self.refuse(f"{label}, a {kind.__name__} whose state cannot be guarded,", label)
         if kind is not types.MethodType:
-            self._attributes(value, name, label)
+            self.attributes(value, name, label)
         return value
 
     def _plain(self, value: Any, name: str, label: str) -> Any:
@@ -189,6 +198,9 @@ class State:
             condition = f"type({name}) is not {source.constant(type(value))}"
             source.miss_if(condition, f"{label} changed type")
             return Number(value, name, label, source)
+        if isinstance(value, str | bytes) and self.history.keeps_changing(label, value):
+            self.refuse(f"{label}, a string that keeps changing,", label)
+            return value
         old = source.constant(value)
         condition = f"{name} is not {old} and not {source.constant(same)}({name}, {old})"
         source.miss_if(condition, f"{label} changed")
@@ -205,7 +217,7 @@ class State:
         if type(value) is not tuple and (hasattr(value, "__dict__") or not hasattr(value, "_make")):
             pin_all(tuple(items))  # Nobody knows how to make another like it.
             self.objects[name] = value
-            self._attributes(value, name, label)
+            self.attributes(value, name, label)
             return value
         unchanged = all(a is b for a, b in zip(items, value, strict=True))
         return value if unchanged else getattr(value, "_make", tuple)(items)
@@ -216,7 +228,7 @@ class State:
         if len(value) > _LONG and all(type(x) in (int, float, str, bool) for x in everything):
             self._by_content(value, name, label)
             return
-        holder = self._holder(
+        holder = self.holder(
             lambda key: f"{name}[{self.names.get(id(key)) or source.constant(key)}]",
             lambda key: f"{label}[{'...' if isinstance(key, Tensor) else repr(key)}]",
             (lambda: dict(value.items())) if is_dict else (lambda: dict(enumerate(value))),
@@ -231,7 +243,7 @@ class State:
                 pin_all(self.visit(key, key_name, f"a key of {label}"))
         names = self._unpack(keys, f"{name}.values()" if is_dict else name)
         for key, item_name in zip(keys, names, strict=True):
-            self._follow(holder, key, item_name)
+            self.follow(holder, key, item_name)
 
     def _by_content(self, value: Any, name: str, label: str) -> None:
         source, fingerprint = self.source, values.fingerprint
@@ -249,7 +261,7 @@ class State:
     def _tensor(self, tensor: Tensor, name: str, label: str) -> None:
         self._input(tensor, name, label, only_grad=False)
         grad, place, label = tensor._grad, f"{name}._grad", f"{label}.grad"
-        self._holder(lambda _: place, lambda _: label, lambda: {"grad": tensor._grad})
+        self.holder(lambda _: place, lambda _: label, lambda: {"grad": tensor._grad})
         if grad is None or id(grad) in self.names or isinstance(grad, Compound):
             self.visit(grad, place, label)
         else:
@@ -272,7 +284,7 @@ class State:
         buffer = self.buffers[id(array)]
         self.tensors[id(tensor)] = Seen(tensor, name, label, *as_it_is, buffer, only_grad)
 
-    def _attributes(self, value: Any, name: str, label: str) -> None:
+    def attributes(self, value: Any, name: str, label: str) -> None:
         kind, source, slots = type(value), self.source, values.slots_of(type(value))
 
         def place(key: str) -> str:
@@ -285,14 +297,14 @@ class State:
 
         if hasattr(value, "__dict__"):
             is_bare = isinstance(value, Tensor | types.FunctionType) and not vars(value)
-            self._count_attributes(value, name, label, only_if_probed=is_bare)
+            self.count_attributes(value, name, label, only_if_probed=is_bare)
         contents = functools.partial(values.attributes_of, value, slots)
-        holder = self._holder(place, lambda key: f"{label}.{key}", contents, read, kind=kind)
+        holder = self.holder(place, lambda key: f"{label}.{key}", contents, read, kind=kind)
         for key in set(slots) - holder.before.keys():
             source.miss_if(f"hasattr({name}, {source.constant(key)})", f"{label}.{key} was set")
-        self._by_mention(holder)
+        self.by_mention(holder)
 
-    def _count_attributes(self, value: Any, name: str, label: str, only_if_probed: bool) -> None:
+    def count_attributes(self, value: Any, name: str, label: str, only_if_probed: bool) -> None:
         condition = f"len({name}.__dict__) != {len(vars(value))}"
         guard = functools.partial(
             self.source.miss_if, condition, f"{label} gained or lost an attribute"
@@ -301,95 +313,3 @@ class State:
             self.triggers.when([Habit.PROBES], guard)
         else:
             guard()
-
-    def _inside_constant(self, value: Any, label: str) -> None:
-        """Follow what a class, a module or a wrapper around the user's function holds."""
-        if id(value) in self._entered:
-            return
-        self._entered.add(id(value))
-        if isinstance(value, type):
-            for base in value.__mro__:
-                if origin_of(base) is Origin.USER and id(base) not in self.names:
-                    self._class(base, label)
-        elif isinstance(value, types.ModuleType):
-            if origin_of(value) is Origin.USER:
-                self._module(value, label)
-        elif isinstance(value, enum.Enum):
-            self._inside_constant(type(value), type(value).__name__)
-        else:
-            for inner in values.wrapped_by(value):
-                self._fixed(inner, label)
-            if type(value) is values.LRU_CACHE and origin_of(value.__wrapped__) is Origin.USER:
-                self._cache(value, label)
-
-    def _fixed(self, value: Any, label: str) -> None:
-        """Follow a value whose place needs no guard."""
-        name = self.source.constant(value)
-        if values.is_constant(value):
-            self._inside_constant(value, label)
-        elif not values.is_plain(value):
-            pin_all(self.visit(value, name, label))
-
-    def _cache(self, cache: Any, label: str) -> None:
-        source, label = self.source, f"the cache of {label}"
-        holder = self._holder(str, lambda _: label, functools.partial(values.cached_by, cache))
-        now = f"{source.constant(values.cached_by)}({source.constant(cache)}).keys()"
-        source.miss_if(f"not {now} >= {source.constant(set(holder.before))}", f"{label} changed")
-        for entry in holder.before.values():
-            self._fixed(entry, label)
-
-    def _module(self, module: types.ModuleType, label: str) -> None:
-        """Its attributes are its code's globals, and are guarded as those."""
-        name, known = self.source.constant(module), set(values.members_of(module))
-        self._count_attributes(module, name, label, only_if_probed=True)
-        self._holder(
-            lambda key: f"{name}.{key}",
-            lambda key: f"{label}.{key}",
-            lambda: {key: x for key, x in values.members_of(module).items() if key not in known},
-        )
-        for key in known:
-            guard = functools.partial(self.uses_global, vars(module), key)
-            self.triggers.when((key, Habit.REFLECTS), guard)
-
-    def _class(self, kind: type, label: str) -> None:
-        name = self.names[id(kind)] = self.source.constant(kind)
-        holder = self._holder(
-            lambda key: f"{name}.{key}",
-            lambda key: f"{label}.{key}",
-            functools.partial(values.members_of, kind),
-            lambda key: f"{name}.__dict__[{self.source.constant(key)}]",
-        )
-        self._count_attributes(kind, name, label, only_if_probed=False)
-        self._by_mention(holder)
-        for key, member in holder.before.items():  # These may be called without being named.
-            if code := values.code_of(member):
-                self.triggers.when([id(code)], functools.partial(self._follow, holder, key))
-            elif key.startswith("__") and callable(member):
-                self._follow(holder, key)
-
-    def _function(self, function: types.FunctionType, name: str, label: str) -> None:
-        """A function may be made anew for each call, so it is known by its code and globals."""
-        source, code = self.source, function.__code__
-        self.names[id(function)], self.objects[name] = name, function
-        self.closures.add(id(code))
-        differs = f"{name}.__code__ is not {source.constant(code)}"
-        if name not in source.constants and origin_of(function) is Origin.USER:
-            differs += f" or {name}.__globals__ is not {source.constant(function.__globals__)}"
-        source.miss_if(differs, f"{label} was replaced")
-
-        def follow() -> None:
-            cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-            for i, (key, cell) in enumerate(cells):
-                holder = self._holder(
-                    lambda _, i=i: f"{name}.__closure__[{i}].cell_contents",
-                    lambda _, key=key: key,
-                    functools.partial(values.cell_contents, cell),
-                )
-                if holder.before:
-                    self._follow(holder, 0)
-            for field in ("__defaults__", "__kwdefaults__"):
-                if defaults := getattr(function, field):
-                    pin_all(self.visit(defaults, f"{name}.{field}", f"a default of {label}"))
-
-        self.triggers.when([id(code)], follow)
-        self._attributes(function, name, label)

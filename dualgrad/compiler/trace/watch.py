@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
 import pickle
 import random
 import sys
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -30,6 +32,35 @@ def _random_states() -> dict[str, Any]:
     return {"NumPy's random numbers": numpy_state, "Python's random numbers": random.getstate()}
 
 
+class _Collector:
+    """Keeps the garbage collector off while any thread traces: finalisers are no part of a call."""
+
+    def __init__(self) -> None:
+        self._lock, self._was_on = threading.RLock(), False
+        self._watches: set[Watch] = set()
+
+    def pause(self, watch: Watch) -> None:
+        with self._lock:
+            self._watches.add(watch)
+            self._was_on |= gc.isenabled()
+            gc.disable()
+
+    def resume(self, watch: Watch | None) -> None:
+        with self._lock:
+            self._watches -= {watch}
+            if self._was_on and not self._watches:
+                gc.enable()
+                self._was_on = False
+
+    def after_fork(self) -> None:
+        self._lock, self._watches = threading.RLock(), set()
+        self.resume(None)
+
+
+_collector = _Collector()
+os.register_at_fork(after_in_child=_collector.after_fork)
+
+
 class Watch:
     """Tells `State` of each piece of code before that runs."""
 
@@ -44,9 +75,9 @@ class Watch:
         self._saw_all = False
 
     def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        previous, collects, hook = sys.getprofile(), gc.isenabled(), self._event
+        previous, hook = sys.getprofile(), self._event
         try:
-            gc.disable()  # The finalisers that it would run are no part of the function.
+            _collector.pause(self)
             sys.setprofile(hook)
             result = function(*args, **kwargs)
             # At a debugger's prompt the hook is never called, and an error in it removes it.
@@ -56,8 +87,7 @@ class Watch:
             try:
                 sys.setprofile(None)
             finally:  # The hook hears of that call, so Ctrl-C can strike in it.
-                if collects:
-                    gc.enable()
+                _collector.resume(self)
                 if previous is not None:  # cProfile's is no function, and has to put itself back.
                     getattr(previous, "enable", lambda: sys.setprofile(previous))()
 
@@ -103,9 +133,10 @@ class Watch:
             events += getattr(frame.f_locals.get("self"), "__dict__", ())
         for event in events:
             state.triggers.fire(event)
-        state.closures.update(id(x) for x in code.co_consts if isinstance(x, types.CodeType))
+        closures = state.definitions.closures
+        closures.update(id(x) for x in code.co_consts if isinstance(x, types.CodeType))
         has_closure = set(code.co_freevars) - {"__class__"}
-        if origin is Origin.USER and has_closure and id(code) not in state.closures:
+        if origin is Origin.USER and has_closure and id(code) not in closures:
             state.tracer.untraceable(f"{code.co_name}(), whose closure cannot be guarded,")
 
     def _note_users(self, frame: types.FrameType, reading: bytecode.Reading) -> None:
