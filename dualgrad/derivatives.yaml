@@ -248,10 +248,17 @@ put_along: # Where an index repeats, only the last value is written, so only it 
   values: where(is_last_write(index, input.shape[dim], dim), take_along(grad, index, dim), 0)
 reduce_along: # Ties for an extreme share the gradient equally, the old element among them.
   input, values: reduce_along_backward(grad, needs, input, index, values, result, dim, combine)
-bag_sum: # A sparse matrix times the table. Its transpose swaps the rows with the bags.
+sparse_product: # A sparse matrix times the table. Its transpose swaps the rows with the bags.
   multilinear: table, scale
-  table: bag_sum(grad, scale, bags, rows, table.shape[0])
-  scale: sum(take_along(grad, bags[:, None], 0) * take_along(table, rows[:, None], 0), (1,), False)
+  table: sparse_product(grad, scale.conj(), bags, rows, table.shape[0])
+  scale: sampled_product(grad, table.conj(), bags, rows)
+sampled_product:
+  multilinear: left, right
+  left: sparse_product(right.conj(), grad, columns, rows, left.shape[0])
+  right: sparse_product(left.conj(), grad, rows, columns, right.shape[0])
+looked_up_rows: # On the way to a leaf, `sparse/gradients.py` keeps this gradient sparse.
+  linear: weight
+  weight: add_along(full(weight.shape, 0, weight.dtype), rows[:, None], grad, 0)
 
 # Reductions
 

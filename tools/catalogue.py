@@ -3,6 +3,7 @@
 import inspect
 from collections import defaultdict
 
+import dualgrad.sparse.gradients  # noqa: F401  (It has a primitive, and loads late.)
 from dualgrad import functional
 from dualgrad.core.primitive import PRIMITIVES, Primitive
 from dualgrad.ops.registry import EXPORTS, Form

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import Any
-
-import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.primitive import Family, Params, Primitive
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array
 from dualgrad.functional.common import chosen, floating, narrowed, widened
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.factories import full, iota, ones, zeros
-from dualgrad.ops.families import all_batched
 from dualgrad.ops.indexing.gather import add_along, checked_index, reduce_along, take_along
+from dualgrad.ops.linalg.sparse_products import sparse_product
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.registry import operator, primitive
+from dualgrad.ops.registry import operator
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
@@ -116,32 +111,6 @@ def embedding(
     return values.reshape(*input._data.shape, width)
 
 
-class _Bagging(Family):
-    def batch(
-        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
-    ) -> Any:
-        """One problem, whose bags are those of all the batch, as are its rows if they differ."""
-        _, scale, rows, bags = all_batched(operands, batched)
-        table, (count,), size = operands[0], params, len(scale)
-        turn = iota(size).unsqueeze(1)
-        if batched[0]:
-            table, rows = table.flatten(0, 1), rows + turn * table.shape[1]
-        flat = scale.flatten(), rows.flatten(), (bags + turn * count).flatten()
-        return primitive.call(table, *flat, size * count).reshape(size, count, table.shape[1])
-
-
-@primitive(_Bagging())
-def bag_sum(table: Array, scale: Array, rows: Array, bags: Array, count: int) -> Array:
-    """`count` rows, with `scale[i] * table[rows[i]]` added to row `bags[i]` for each `i`."""
-    if rows.size * table.shape[1] < 8192:  # Too little to repay building a sparse matrix.
-        result = np.zeros((count, table.shape[1]), table.dtype)
-        np.add.at(result, bags, table[rows] * scale[:, None])
-        return result
-    from scipy.sparse import coo_array
-
-    return coo_array((scale, (bags, rows)), shape=(count, len(table))) @ table
-
-
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags, which is the bag of those past the end."""
     total = input.numel()
@@ -222,7 +191,7 @@ def pooled_bags(
     else:
         scale = per_sample_weights
         scale = ones(rows.shape, dtype=table.dtype) if scale is None else widened(scale).flatten()
-        result = bag_sum(table, scale, places, bags, count + 1)[:count]
+        result = sparse_product(table, scale, places, bags, count + 1)[:count]
         if mode == "mean":
             result = result / sizes.clamp(min=1).unsqueeze(1)
     return narrowed(result, weight), owners, sizes, sizes if winners is None else winners

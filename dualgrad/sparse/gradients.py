@@ -18,11 +18,11 @@ from dualgrad.autograd.rule import Edges, Operation
 from dualgrad.autograd.saved import load_tensor
 from dualgrad.core.modes import current_mode
 from dualgrad.core.node import Leaf
-from dualgrad.core.primitive import Family, Params, Primitive
+from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
 from dualgrad.core.tensor import Tensor, physical, wrap
 from dualgrad.core.types import Array, Shape
 from dualgrad.ops.indexing.gather import take_along
-from dualgrad.sparse.kernels import declare
+from dualgrad.ops.registry import primitive
 from dualgrad.sparse.tensor import Sparse, coo, entries, picked
 
 Parts = list[tuple[Array, Array]]
@@ -88,7 +88,8 @@ class _Lookup(Family):
         return take_along(weight, rows.expand(len(weight), -1).unsqueeze(2), 1)
 
 
-def _take_rows(weight: Array, rows: Array, padding: int | None) -> Array:
+@primitive(_Lookup())
+def _looked_up_rows(weight: Array, rows: Array, padding: int | None) -> Array:
     return weight[rows]
 
 
@@ -101,7 +102,7 @@ def _rows_vjp(needs: Any, grad: Array, saved: tuple[Any, ...], load: Any) -> Seq
     return gradient if isinstance(node, Leaf) else gradient + np.zeros(node.shape, node.dtype), None
 
 
-_LOOKUP = declare("looked_up_rows", _take_rows, _Lookup())
+_LOOKUP = PRIMITIVES["looked_up_rows"]
 _LOOKUP.rule.vjp_arrays = _rows_vjp
 
 
@@ -109,5 +110,4 @@ def looked_up_rows(weight: Tensor, rows: Tensor, padding: int | None) -> Tensor:
     """`weight[rows]`, whose gradient is sparse, and does not list the row `padding`."""
     current_mode().ground.untraceable("an embedding with sparse=True")
     reverse.engines = _OnTensors, _OnArrays  # Until now, no pass had to look out for these.
-    result: Tensor = _LOOKUP.call(weight, rows, padding)
-    return result
+    return _looked_up_rows(weight, rows, padding)

@@ -16,7 +16,7 @@ from dualgrad.functional.common import chosen, narrowed, widened
 from dualgrad.ops.creation.data import as_tensor
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.forms import Function
-from dualgrad.sparse.kernels import sampled_product, sparse_product
+from dualgrad.ops.linalg.sparse_products import sampled_product, sparse_product
 from dualgrad.sparse.tensor import (
     BLOCKED,
     COO,

@@ -12,6 +12,7 @@ from dualgrad.autograd.formula_rule import FormulaRule
 from dualgrad.autograd.table import Entry, TableError, parse_table, table
 from dualgrad.core.modes import Interpreter
 from dualgrad.core.primitive import PRIMITIVES, results_of
+from dualgrad.sparse.gradients import looked_up_rows
 from tests.helpers import as_array, doubles, leaf
 from tests.samples import OPS
 
@@ -49,6 +50,7 @@ def sample_calls():
                     outputs, pull = dg.func.vjp(function, *variables)
                     pull(outputs)
         dg._standard_gamma(doubles([0.5, 3.0]))  # A random draw has no samples.
+        looked_up_rows(doubles([[0.5, 3.0]]), dg.tensor([0, 0]), None)
     return spy.calls
 
 

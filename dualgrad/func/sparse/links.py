@@ -200,7 +200,7 @@ def _indexed(step: Step, position: int) -> list[Matrix]:
     return [picking.T if position else _untouched(picking)]
 
 
-@_rule("bag_sum")
+@_rule("sparse_product")
 def _bags(step: Step, position: int) -> list[Matrix]:
     if position or not {2, 3} <= step.indices.keys():
         return _everything(step, position)
