@@ -33,6 +33,9 @@ Matrix = tuple[tuple[int, ...], ...]
 #: The kinds of node that never have a buffer of their own.
 WINDOWS = ("view", "reshape")
 LARGE_REDUCTION = 1 << 15
+MAX_PARTS = 32
+#: Further numbers are read from memory, so that a loop which uses its counter shares one kernel.
+MAX_LITERALS = 48
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -77,6 +80,7 @@ class Graph:
 
     def __init__(self) -> None:
         self._made: dict[Any, Node] = {}
+        self._literals: set[bytes] = set()
         #: The nodes that must run even if nothing uses them.
         self.effects: list[Node] = []
 
@@ -98,7 +102,9 @@ class Graph:
 
     def constant(self, array: Array) -> Node:
         """An array that will not change."""
-        if array.size == 1:
+        if array.size == 1 and len(self._literals) < MAX_LITERALS:
+            self._literals.add(array.tobytes())
+        if array.size == 1 and array.tobytes() in self._literals:
             return self.fill(array.item(), array.shape, array.dtype)
         return self.node("array", (), (array,), array.shape, array.dtype)
 
@@ -184,6 +190,9 @@ class Graph:
 
     def cat(self, parts: Sequence[Node], dim: int) -> Node:
         parts = [part for part in parts if part.size]
+        while len(parts) > MAX_PARTS:  # One loop nest for each part would take quadratic time.
+            groups = range(0, len(parts), MAX_PARTS)
+            parts = [self.cat(parts[start : start + MAX_PARTS], dim) for start in groups]
         shape = shapes.resized(parts[0].shape, dim, sum(part.shape[dim] for part in parts))
         return self.node("cat", parts, (dim,), shape, parts[0].dtype) if parts[1:] else parts[0]
 

@@ -21,6 +21,7 @@ class Generator:
 
     def __init__(self, device: Device = "cpu") -> None:
         check_device(device)
+        current_mode().ground.untraceable("making a generator")
         self.device = CPU
         self._seed = 0
 

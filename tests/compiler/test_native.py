@@ -207,6 +207,16 @@ def test_a_repeated_body_is_compiled_once():
     assert len(set(jit._compiled) - before) <= 6
 
 
+def test_a_loop_that_uses_its_counter_stops_adding_kernels():
+    def function(x):
+        rows = [x := (x * 0.9 + i / 7).sin().roll(1) for i in range(400)]
+        return dg.stack(rows)
+
+    x, before = dg.randn(5, dtype=dg.float64), set(jit._compiled)
+    assert_close(native(function, x), function(x))
+    assert len(set(jit._compiled) - before) < 80
+
+
 def _large_work(a, b):
     return ((a @ b).tanh() * 2).sum(1), (a * a).sum()
 

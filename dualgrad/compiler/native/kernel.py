@@ -49,4 +49,4 @@ class Kernel(Function):
 
 
 #: The cycles of work below which waking another thread costs more than it saves.
-PARALLEL_CYCLES = 12_000
+PARALLEL_CYCLES = 4000
