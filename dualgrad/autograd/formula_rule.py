@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import add
 from typing import Any
 
@@ -45,6 +45,7 @@ class FormulaRule(Rule):
         if unknown := {name for group in entry.linear for name in group} - {*primitive.operands}:
             raise TableError(f"{entry.place}: there is no operand named {unknown.pop()!r}")
         if self._pointwise:
+            self._diagonal: Callable[..., Tensor]
             self._diagonal, self._diagonal_arrays = code.pointwise_jvps()
         self._routes = (self.route(False), self.route(True))
         self._linear = [
@@ -80,19 +81,16 @@ class FormulaRule(Rule):
         result: Tensor,
         is_complex: bool,
     ) -> Tensor | None:
-        total: Tensor
         if is_complex:
             conjugates = [t if t is None else t.conj() for t in tangents]
-            total = self._diagonal(conjugates, operands, params, result)
-            return total.conj()
+            return self._diagonal(conjugates, operands, params, result).conj()
         on_arrays = (
             current_mode().eager and self._diagonal_arrays is not None and result._node is None
         )
         for tangent in tangents:
             on_arrays = on_arrays and (tangent is None or tangent._node is None)
         if not on_arrays:
-            total = self._diagonal(tangents, operands, params, result)
-            return total
+            return self._diagonal(tangents, operands, params, result)
         array: Any = quiet().run(self._diagonal_arrays, tangents, operands, params, result)
         for tangent in tangents:
             if tangent is not None and tangent._data is array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualgrad.compiler.graph import Graph, Layout, Node, layout_of
 from dualgrad.compiler.native import jit, runtime
-from dualgrad.compiler.native.kernel import Kernel, Target
+from dualgrad.compiler.native.kernel import LIGHT_CYCLES, Kernel, Target
 from dualgrad.compiler.native.loops import emit_loop
 from dualgrad.compiler.native.products import emit_product
 from dualgrad.compiler.plan.memory import aligned_bytes, plan
@@ -49,7 +49,12 @@ class Program:
         ):
             if is_native:
                 calls = [
-                    runtime.Call(code[kernel], kernel.units, [places[x] for x in kernel.buffers])
+                    runtime.Call(
+                        code[kernel],
+                        kernel.units,
+                        [places[x] for x in kernel.buffers],
+                        kernel.cycles < LIGHT_CYCLES,
+                    )
                     for step in run
                     for kernel in (kernels[step] if step else ())
                 ]

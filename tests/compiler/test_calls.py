@@ -145,6 +145,19 @@ def test_a_bad_index_raises_and_changes_nothing(bad):
     assert_close(total, [1, 2])
 
 
+@pytest.mark.parametrize("place", [0, -1])
+def test_a_bad_index_is_found_by_whichever_thread_meets_it(place):
+    compiled, index = (
+        dg.compile(lambda x, index: x[index], fullgraph=True),
+        dg.randint(9, (300_000,)),
+    )
+    compiled(dg.arange(9.0), index)
+    index[place] = 9
+    for _ in range(20):
+        with pytest.raises(IndexError, match="index 9 "):
+            compiled(dg.arange(9.0), index)
+
+
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_writes_through_views_of_arguments(order):
     def function(grid, row):

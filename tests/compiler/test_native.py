@@ -34,7 +34,8 @@ if HOST.vector_bytes < 64:
 
 @pytest.fixture(params=TARGETS)
 def target(request, monkeypatch):
-    monkeypatch.setattr(jit, "host", lambda: TARGETS[request.param])
+    # Not a lambda: called during a trace, that would be a user's closure that no guard can reach.
+    monkeypatch.setattr(jit, "host", functools.partial(TARGETS.get, request.param))
 
 
 def native(function, *args):

@@ -40,6 +40,8 @@ class Kernel(Function):
         self.table, self.start, self.stop = self.parameters
         self.buffers: dict[Node, Value] = {}
         self.units = 1
+        #: Roughly how long all of them take.
+        self.cycles = 0.0
 
     def pointers(self, buffers: list[Node]) -> None:
         """Load the addresses of buffers. Call it outside any loop."""
@@ -50,3 +52,5 @@ class Kernel(Function):
 
 #: The cycles of work below which waking another thread costs more than it saves.
 PARALLEL_CYCLES = 4000
+#: Below this many, it depends on the machine. See `tuning`.
+LIGHT_CYCLES = 60_000

@@ -56,11 +56,13 @@ class _Emitter:
         self.vector = min(filter(self._can_vectorise, axes), key=self._cost, default=None)
         self.axes = sorted(axes, key=lambda axis: (axis.reduced, axis is self.vector))
         self.lanes = min(self.vector.extent, self._unrolled(target)) if self.vector else 1
-        cycles = (
+        self.cycles = (
             math.prod(nest.extents) * (self._cost(self.vector) if self.vector else self.work) / 2
         )
         scatters = any(place.args for place in places)
-        self.is_parallel = cycles > PARALLEL_CYCLES and not scatters and not self.axes[0].reduced
+        self.is_parallel = (
+            self.cycles > PARALLEL_CYCLES and not scatters and not self.axes[0].reduced
+        )
 
     def _merged_axes(self) -> list[_Axis]:
         axes: list[_Axis] = []
@@ -106,7 +108,7 @@ class _Emitter:
     # Loops
 
     def emit(self, code: Kernel) -> None:
-        self.code = code
+        self.code, code.cycles = code, code.cycles + self.cycles
         code.pointers([x.buffer for x in self.accesses if x.buffer is not None])
         if axes := self._transposing_axes():
             source, target = self.accesses

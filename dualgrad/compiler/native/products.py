@@ -50,7 +50,8 @@ class _Emitter:
         self.panel = code.stack(kind, self.chunk * width) if packs else None
 
         panels, blocks = math.ceil(self.columns / width), math.ceil(tiles / TILES_PER_UNIT)
-        is_parallel = node.size * math.prod(extents) / (2 * self.tiling.lanes) > PARALLEL_CYCLES
+        code.cycles = node.size * math.prod(extents) / (2 * self.tiling.lanes)
+        is_parallel = code.cycles > PARALLEL_CYCLES
         if is_parallel:
             wanted = math.ceil(ENOUGH_UNITS / (math.prod(items) * panels))
             blocks = max(blocks, min(wanted, tiles // 3))

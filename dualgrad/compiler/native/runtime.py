@@ -7,13 +7,14 @@ their address, shape and strides straight from `PyArrayObject`, which is part of
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualgrad.compiler.native import jit, threads
+from dualgrad.compiler.native import jit, threads, tuning
 from dualgrad.compiler.native.elementwise import FAILED
 from dualgrad.compiler.native.ir import Function, Value
 from dualgrad.compiler.native.kernel import Kernel
@@ -63,6 +64,7 @@ class Call(NamedTuple):
     code: jit.Code
     units: int
     places: list[tuple[int, int]]
+    is_light: bool = False
 
 
 def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., int]:
@@ -71,6 +73,7 @@ def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., 
     The caller must keep the calls' code alive.
     """
     words = [threads.state_address(), len(inputs), max([len(c.places) for c in calls], default=0)]
+    words += tuning.first_state(any(call.is_light and call.units > 1 for call in calls))
     for expected in inputs:
         words += [id(expected.dtype), len(expected.shape), expected.use, *expected.span()]
         words += [
@@ -87,8 +90,8 @@ def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., 
 
 def _records(calls: Sequence[Call]) -> list[int]:
     words = []
-    for code, units, places in calls:
-        words += [code.address, units, len(places), *(word for place in places for word in place)]
+    for code, units, places, is_light in calls:
+        words += [code.address, units, len(places), is_light, *itertools.chain(*places)]
     return [*words, 0]
 
 
@@ -121,7 +124,7 @@ def _block_code() -> jit.Code:
             moved = _word(code.table, i + 1, "ptr").at("i8", number * _word(table, i + 3))
             bases.at("ptr", i).store(moved)
 
-        def call(kernel: Value, units: Value) -> Value:
+        def call(kernel: Value, units: Value, _: Value) -> Value:
             return code.call(kernel, "i64", buffers, code.constant("i64", 0), units)
 
         code.loop(0, count, advance)
@@ -142,12 +145,12 @@ def _make_calls(
 
     def step(record: Value, _: Value) -> tuple[Value, Sequence[Value]]:
         def locate(k: Value) -> None:
-            start = base(_word(record, k * 2 + 3))
-            buffers.at("ptr", k).store(start.at("i8", _word(record, k * 2 + 4)))
+            start = base(_word(record, k * 2 + 4))
+            buffers.at("ptr", k).store(start.at("i8", _word(record, k * 2 + 5)))
 
         code.loop(0, _word(record, 2), locate)
-        status = call(_word(record, 0, "ptr"), _word(record, 1))
-        following = record.at("i64", _word(record, 2) * 2 + 3)
+        status = call(_word(record, 0, "ptr"), _word(record, 1), _word(record, 3) > 0)
+        following = record.at("i64", _word(record, 2) * 2 + 4)
         return status.equals(0) & _word(following, 0).differs(0), [following, status]
 
     return code.repeat([first, code.constant("i64", 0)], step)[1]
@@ -187,7 +190,7 @@ def _entry() -> Function:
     #: For each input: its lowest byte, its end and its use.
     spans = code.emit("ptr", 1, f"alloca i64, {count * 3}")
     cursor = code.stack("ptr", 1)
-    cursor.store(table.at("i64", 3))
+    cursor.store(table.at("i64", 3 + len(tuning.first_state(False))))
 
     def finish(status: Value) -> None:
         code.ret(code.call("PyLong_FromLongLong", "ptr", status))
@@ -228,11 +231,14 @@ def _entry() -> Function:
     def data(i: Value | int) -> Value:
         return _field(_word(arguments, i, "ptr"), _DATA)
 
-    def call(kernel: Value, units: Value) -> Value:
-        given = units.equals(COUNTED).select(data(0), table).load("i64")
-        return threads.emit_shared_call(
-            pool, kernel, buffers, units.equals(COUNTED).select(given, units)
-        )
+    def run(shares_light: Value) -> Value:
+        def call(kernel: Value, units: Value, is_light: Value) -> Value:
+            given = units.equals(COUNTED).select(data(0), table).load("i64")
+            units = units.equals(COUNTED).select(given, units)
+            each = is_light.select(shares_light.convert("zext", "i64"), threads.CHUNKS_EACH)
+            return threads.emit_shared_call(pool, kernel, buffers, units, each)
+
+        return _make_calls(first_call, buffers, data, call)
 
     with code.when(count > 0):
         code.loop(0, count, check_layout)
@@ -242,7 +248,7 @@ def _entry() -> Function:
     with code.when(_word(first_call, 0).equals(0)):
         finish(code.constant("i64", 0))
     thread = code.call("PyEval_SaveThread", "ptr")
-    status = _make_calls(first_call, buffers, data, call)
+    status = tuning.emit_tuned(table.at("i64", 3), run)
     code.call("PyEval_RestoreThread", "void", thread)
     finish(status)
     return code

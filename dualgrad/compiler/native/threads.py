@@ -15,22 +15,26 @@ from functools import cache
 import numpy as np
 
 from dualgrad.compiler.native import jit
+from dualgrad.compiler.native.elementwise import FAILED
 from dualgrad.compiler.native.ir import Function, Value
 
 MAX_THREADS = 256
+#: Cutting a heavy kernel finer lets the others take over from a thread that is held up.
+CHUNKS_EACH = 4
 #: Polls before a waiting thread offers its core to others, such as BLAS's threads, between polls.
 EAGER_SPINS = 200
 #: Polls before an idle worker sleeps: some tenths of a millisecond.
 SPINS = 1200
 
 # The pool's state is one array of 64-bit words. Those that different threads write lie apart.
-_BUSY, _WORKERS = 0, 1
+_BUSY, _WORKERS = 0, 8
 _RANGE, _KERNEL, _BUFFERS, _UNITS, _CHUNKS = range(16, 21)
-_DONE, _STATUS = 32, 33
+_DONE = 32  # The chunks that failed << 32 | those that are done.
 _SLOTS, _SLOT_WORDS = 48, 16
 _ASLEEP, _LOCK, _NUMBER = range(3)
 
-_state = np.zeros(_SLOTS + MAX_THREADS * _SLOT_WORDS, np.int64)
+_state = np.zeros(_SLOTS + (MAX_THREADS + 1) * _SLOT_WORDS, np.int64)
+_state = _state[-_state.ctypes.data % 128 // 8 :]
 jit.keep_forever(_state)
 _started, _in_use = 0, False
 _wanted: int | None = None
@@ -106,74 +110,61 @@ def _pause(code: Function) -> None:
         code.call("llvm.aarch64.hint", "void", code.constant("i32", 1))
 
 
+def _run_chunk(pool: Value, chunk: Value) -> None:
+    """The job cannot end, and so cannot change, until this chunk is counted as done."""
+    units, chunks = _read(pool, _UNITS), _read(pool, _CHUNKS)
+    kernel, buffers = (pool.at("i64", i).load("ptr") for i in (_KERNEL, _BUFFERS))
+    span = (chunk * units // chunks, (chunk + 1) * units // chunks)
+    status = pool.code.call(kernel, "i64", buffers, *span)
+    _change("add", pool, _DONE, (status << 32) + 1)
+
+
 def _take_chunk(pool: Value, from_front: bool) -> Value:
     """Run one chunk if there is one, and say whether there was. The range is front << 32 | back."""
     code, word = pool.code, _read(pool, _RANGE)
     front, back = word >> 32, word & 0xFFFFFFFF
     with code.when(front < back):
         taken = word + (1 << 32) if from_front else word - 1
-        swap = code.emit(
-            "", 1, f"cmpxchg {pool.at('i64', _RANGE)}, {word}, {taken} acq_rel acquire"
-        )
+        place = pool.at("i64", _RANGE)
+        swap = code.emit("", 1, f"cmpxchg {place}, {word}, {taken} acq_rel acquire")
         with code.when(code.emit("i1", 1, f"extractvalue {{i64, i1}} {swap.name}, 1")):
-            # The job cannot end, and so cannot change, until this chunk is counted as done.
-            chunk, units, chunks = (
-                front if from_front else back - 1,
-                _read(pool, _UNITS),
-                _read(pool, _CHUNKS),
-            )
-            kernel, buffers = (pool.at("i64", i).load("ptr") for i in (_KERNEL, _BUFFERS))
-            status = code.call(
-                kernel, "i64", buffers, chunk * units // chunks, (chunk + 1) * units // chunks
-            )
-            _change("or", pool, _STATUS, status)
-            _change("add", pool, _DONE, 1)
+            _run_chunk(pool, front if from_front else back - 1)
     return front < back
 
 
-def emit_shared_call(pool: Value, kernel: Value, buffers: Value, units: Value) -> Value:
-    """Emit a call of a kernel on all its units, shared with the workers if they are free."""
-    code, workers = pool.code, _read(pool, _WORKERS)
-    status = code.stack("i64", 1)
-    status.store(code.constant("i64", -1))
-    with (
-        code.when((units > 1) & (workers > 0)),
-        code.when(_change("xchg", pool, _BUSY, 1).equals(0)),
-    ):
-        chunks = units.intrinsic("smin", (workers + 1) * 4)
-        zero = code.constant("i64", 0)
-        for word, value in {
-            _KERNEL: kernel,
-            _BUFFERS: buffers,
-            _UNITS: units,
-            _CHUNKS: chunks,
-            _DONE: zero,
-            _STATUS: zero,
-        }.items():
+def emit_shared_call(
+    pool: Value, kernel: Value, buffers: Value, units: Value, each: Value
+) -> Value:
+    """Emit a call of a kernel on all its units: `each` chunks per thread, or alone if that is 0."""
+    code, workers, zero = pool.code, _read(pool, _WORKERS), pool.code.constant("i64", 0)
+    status, chunks = code.stack("i64", 1), units.intrinsic("smin", (workers + 1) * each)
+    status.store(zero - 1)
+
+    def wake(number: Value) -> None:
+        slot = pool.at("i64", number * _SLOT_WORDS + _SLOTS)
+        with code.when(_read(slot, _ASLEEP) > 0), code.when(_change("xchg", slot, _ASLEEP, 0) > 0):
+            code.call("PyThread_release_lock", "void", slot.at("i64", _LOCK).load("ptr"))
+
+    def wait(spins: Value) -> tuple[Value, Sequence[Value]]:
+        _pause(code)
+        with code.when(spins > EAGER_SPINS):  # The worker may need this core to finish.
+            code.call("sched_yield", "i32")
+        return (_read(pool, _DONE) & 0xFFFFFFFF) < chunks, [spins + 1]
+
+    is_shared = (chunks > 1) & (workers > 0)
+    with code.when(is_shared), code.when(_change("xchg", pool, _BUSY, 1).equals(0)):
+        job = {_KERNEL: kernel, _BUFFERS: buffers, _UNITS: units, _CHUNKS: chunks, _DONE: zero}
+        for word, value in job.items():
             pool.at("i64", word).store(value)
-        _change("xchg", pool, _RANGE, chunks)
-
-        def wake(number: Value) -> None:
-            slot = pool.at("i64", number * _SLOT_WORDS + _SLOTS)
-            with (
-                code.when(_read(slot, _ASLEEP) > 0),
-                code.when(_change("xchg", slot, _ASLEEP, 0) > 0),
-            ):
-                code.call("PyThread_release_lock", "void", slot.at("i64", _LOCK).load("ptr"))
-
-        def wait(spins: Value) -> tuple[Value, Sequence[Value]]:
-            _pause(code)
-            with code.when(spins > EAGER_SPINS):  # The worker may need this core to finish.
-                code.call("sched_yield", "i32")
-            return _read(pool, _DONE) < chunks, [spins + 1]
-
+        _change("xchg", pool, _RANGE, chunks + (1 << 32))  # The first chunk is the caller's.
         code.loop(0, workers, wake)
+        _run_chunk(pool, zero)
         code.repeat([], lambda: (_take_chunk(pool, True), []))
         code.repeat([zero], wait)
-        status.store(_read(pool, _STATUS))
+        status.store((_read(pool, _DONE) >> 32).intrinsic("smin", FAILED))
         _change("xchg", pool, _BUSY, 0)
     with code.when(status.load("i64") < 0):
-        status.store(code.call(kernel, "i64", buffers, code.constant("i64", 0), units))
+        status.store(code.call(kernel, "i64", buffers, zero, units))
     return status.load("i64")
 
 
