@@ -126,9 +126,9 @@ def _run_layer(
         if count < batch:
             new = tuple(cat([x, old[count:]]) for x, old in zip(new, state, strict=True))
         state = new
-    return cat(outputs[::-1] if backward else outputs) if outputs[1:] else outputs[
-        0
-    ].contiguous(), state
+    if len(outputs) == 1:
+        return outputs[0].contiguous(), state
+    return cat(outputs[::-1] if backward else outputs), state
 
 
 def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weights) -> State:
