@@ -239,3 +239,38 @@ def test_explain_gives_kernels_numpy_steps_and_reasons(capsys):
     assert "exp mul reduce-add" in text
     assert "numpy   float32[3] = rand" in text
     assert "trace 2, because args[0] is not float32[3]" in text
+
+
+TEMPLATE = "{0.mode}"
+
+
+@pytest.mark.parametrize(
+    "is_fast",
+    [
+        lambda settings, fast: settings == fast,
+        lambda settings, fast: settings in [fast],
+        lambda settings, fast: [fast].count(settings),
+        lambda settings, _: "fast" in repr(settings),
+        lambda settings, _: "fast" in f"{settings}",
+        lambda settings, _: "fast" in "%s" % settings,  # noqa: UP031
+        lambda settings, _: "{0.mode}".format(settings) == "fast",  # noqa: UP030, UP032
+        lambda settings, _: TEMPLATE.format(settings) == "fast",
+    ],
+)
+def test_attributes_that_only_built_in_code_reads(is_fast):
+    settings, fast = (types.SimpleNamespace(mode="fast") for _ in range(2))
+    follows(
+        lambda x: x * 2 if is_fast(settings, fast) else x, lambda: setattr(settings, "mode", "slow")
+    )
+
+
+def test_attributes_that_a_template_reads():
+    class Settings:
+        def __init__(self):
+            self.mode = "sin"
+
+    settings = Settings()
+    follows(
+        lambda x: {"sin": x.sin(), "cos": x.cos()}[TEMPLATE.format(settings)],
+        lambda: setattr(settings, "mode", "cos"),
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import re
 import types
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -20,6 +21,8 @@ class Habit(Enum):
     COMPARES_IDENTITY = auto()
     #: It may ask for a number's exact type, which no stand-in has.
     ASKS_TYPE = auto()
+    #: It may compare or show an object, which a `SimpleNamespace` does in C, out of sight.
+    READS_WHOLE = auto()
 
 
 _REFLECTION = {"vars", "__dict__", "attrgetter", "methodcaller", "asdict", "astuple", "getmembers"}
@@ -27,7 +30,10 @@ _REFLECTION |= {"__getattribute__", "__setattr__"}
 _PROBES = {"hasattr", "dir", "AttributeError"}
 _BY_NAME = {"getattr", "setattr", "delattr"}
 _COMPARISONS = {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}
+_WHOLE = {"str", "repr", "ascii", "format", "format_map", "eq", "ne", "__eq__"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"}
+#: Finds a field of `str.format` that reads an attribute, as in `{0.rate}`.
+ATTRIBUTE_FIELD = re.compile(r"\{[\w\[\]]*\.")
 
 
 class Reading(NamedTuple):
@@ -47,8 +53,12 @@ def read(code: types.CodeType) -> Reading:
     for i, step in enumerate(steps):
         op, name = step.opname, step.argval
         reading.habits.update(_habits(steps, i))
+        if _reads_whole(steps, i):
+            reading.habits.add(Habit.READS_WHOLE)
         if not isinstance(name, str):
             continue
+        if ATTRIBUTE_FIELD.search(name):
+            reading.habits.add(Habit.REFLECTS)
         line = (step.positions and step.positions.lineno) or code.co_firstlineno
         reading.uses.append((name, line, op.startswith("STORE")))
         if op.endswith(("_ATTR", "_METHOD", "_FROM")) or (op == "LOAD_CONST" and names_as_text):
@@ -79,6 +89,17 @@ def _habits(steps: Sequence[dis.Instruction], i: int) -> list[Habit]:
     if name in _BY_NAME and not _names_a_literal(steps[i + 1 : i + 12]):
         return [Habit.REFLECTS, Habit.PROBES]
     return [Habit.PROBES] if name in _PROBES or name in _BY_NAME else []
+
+
+def _reads_whole(steps: Sequence[dis.Instruction], i: int) -> bool:
+    step = steps[i]
+    is_equality = step.opname == "COMPARE_OP" and step.argval in ("==", "!=")
+    if is_equality or step.opname == "CONTAINS_OP" or step.argrepr == "%":
+        return steps[i - 1].opname != "LOAD_CONST"
+    name = step.argval if step.opcode in dis.hasname else None
+    is_method = step.opname == "LOAD_METHOD" or "self" in step.argrepr
+    searches = is_method and name in ("index", "count")
+    return searches or name in _WHOLE or step.opname.startswith("FORMAT_")
 
 
 def _names_a_literal(arguments: Sequence[dis.Instruction]) -> bool:

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.compiler.trace import maths, values
-from dualgrad.compiler.trace.bytecode import Habit
+from dualgrad.compiler.trace.bytecode import ATTRIBUTE_FIELD, Habit
 from dualgrad.compiler.trace.definitions import Definitions
 from dualgrad.compiler.trace.numbers import Number, pin_all
 from dualgrad.compiler.trace.origin import Origin, origin_of, users_line
@@ -121,8 +121,10 @@ class State:
             pin_all(stand_in)
 
     def by_mention(self, holder: Holder) -> None:
+        is_namespace = holder.kind is not None and issubclass(holder.kind, types.SimpleNamespace)
+        habits = [Habit.REFLECTS, Habit.READS_WHOLE] if is_namespace else [Habit.REFLECTS]
         for key in holder.before:
-            events = (key,) if str(key).startswith("__") else (key, Habit.REFLECTS)
+            events = (key,) if str(key).startswith("__") else (key, *habits)
             self.triggers.when(events, functools.partial(self.follow, holder, key))
 
     def guard_identities(self, assigned_to: set[type | None]) -> None:
@@ -201,6 +203,8 @@ class State:
         if isinstance(value, str | bytes) and self.history.keeps_changing(label, value):
             self.refuse(f"{label}, a string that keeps changing,", label)
             return value
+        if isinstance(value, str) and ATTRIBUTE_FIELD.search(value):
+            self.triggers.fire(Habit.REFLECTS)
         old = source.constant(value)
         condition = f"{name} is not {old} and not {source.constant(same)}({name}, {old})"
         source.miss_if(condition, f"{label} changed")
