@@ -6,7 +6,6 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import scipy.spatial
 
 import dualgrad as dg
 from tests.helpers import as_array, assert_close, doubles, leaf
@@ -193,9 +192,7 @@ def test_many_distances(p):
     second[:5], second[5:10] = first[:5], first[5:10] + 1e-6 * random(5, 40)
     x1, x2, seed = leaf(first), leaf(second), doubles(random(90, 100))
     got = dg.cdist(x1, x2, p)
-    np.testing.assert_allclose(
-        as_array(got), scipy.spatial.distance_matrix(first, second, p), 1e-12
-    )
+    np.testing.assert_allclose(as_array(got), np.linalg.norm(first[:, None] - second, p, -1), 1e-12)
     plain = (x1[:, None] - x2).norm(p, -1)
     assert_close(*(dg.autograd.grad(y, (x1, x2), seed) for y in (got, plain)), 1e-8)
 
