@@ -72,9 +72,12 @@ def read(code: types.CodeType) -> Reading:
     return reading
 
 
+def _name_in(step: dis.Instruction) -> str | None:
+    return step.argval if step.opcode in dis.hasname else None
+
+
 def _habits(steps: Sequence[dis.Instruction], i: int) -> list[Habit]:
-    op = steps[i].opname
-    name = steps[i].argval if steps[i].opcode in dis.hasname else None
+    op, name = steps[i].opname, _name_in(steps[i])
     if op in ("IS_OP", "CONTAINS_OP"):
         with_literal = "LOAD_CONST" in (steps[i - 1].opname, steps[i - 2].opname)
         return [] if with_literal else [Habit.COMPARES_IDENTITY]
@@ -96,7 +99,7 @@ def _reads_whole(steps: Sequence[dis.Instruction], i: int) -> bool:
     is_equality = step.opname == "COMPARE_OP" and step.argval in ("==", "!=")
     if is_equality or step.opname == "CONTAINS_OP" or step.argrepr == "%":
         return steps[i - 1].opname != "LOAD_CONST"
-    name = step.argval if step.opcode in dis.hasname else None
+    name = _name_in(step)
     is_method = step.opname == "LOAD_METHOD" or "self" in step.argrepr
     searches = is_method and name in ("index", "count")
     return searches or name in _WHOLE or step.opname.startswith("FORMAT_")
