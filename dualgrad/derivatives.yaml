@@ -187,7 +187,7 @@ entr:
 nth_derivative: # The slope of i0e at its kink is 0.
   input: grad * nth_derivative(input, function, order + 1).conj()
 orthogonal_polynomial: # The degree is rounded, so the result is a step function of it.
-  input: grad * orthogonal_polynomial(input, degree, kind, order + 1)
+  input: grad * orthogonal_polynomial(input, degree, kind, shifted, order + 1)
   degree: 0
 
 # Copies and views

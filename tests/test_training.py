@@ -59,7 +59,7 @@ def test_a_compiled_step_settles_and_stays_native(capsys):
     epochs(10)
     step.explain()
     assert capsys.readouterr().out == early
-    assert set(re.findall(r"numpy .* = (\w+)", early)) == {"rand"}
+    assert set(re.findall(r"numpy .* = (\w+)", early)) == {"draw"}
     reference, _, epochs = training(eager)
     epochs(13)
     assert_close(model.state_dict(), reference.state_dict(), 1e-8)

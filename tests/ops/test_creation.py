@@ -164,3 +164,8 @@ def test_type_names_and_converts():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_indices_of_a_triangle_have_memory_of_their_own():
+    dg.tril_indices(2, 2).zero_()
+    assert dg.tril_indices(2, 2).tolist() == [[0, 1, 1], [0, 0, 1]]

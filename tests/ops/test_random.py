@@ -139,6 +139,16 @@ def test_random_without_bounds_fills_what_the_dtype_counts(dtype, top):
     assert full(0, dg.int8).random_(-3, None).unique().tolist() == list(range(-3, 128))
 
 
+@pytest.mark.parametrize(
+    ("low", "high"), [(-(2**63), 2**63), (-(2**62), 2**63), (-7, 2**63), (2**63 - 3, 2**63)]
+)
+def test_integers_are_uniform_over_the_widest_ranges(low, high):
+    draws = full(0, dg.int64).random_(low, high).tolist()
+    thirds = dg.tensor([3 * (x - low) // (high - low) for x in draws])
+    assert_counts(thirds, [1 / 3] * 3)
+    assert dg.randint(high - 1, high, ()).item() == high - 1
+
+
 def test_certain_outcomes():
     assert dg.bernoulli(doubles([0, 1]).repeat(500)).tolist() == [0, 1] * 500
     assert dg.binomial(doubles([5, 5, 0]), doubles([0, 1, 0.5])).tolist() == [0, 5, 0]

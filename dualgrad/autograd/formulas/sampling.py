@@ -8,6 +8,7 @@ from dualgrad.ops.random.gamma import gamma_tail_moment
 
 def gamma_draw_slope(a: Tensor, x: Tensor) -> Tensor:
     """How fast a quantile `x` of the gamma distribution moves with its concentration `a`."""
+    a, x = a.double(), x.double()  # The logarithm and the digamma cancel.
     return x * ((x.log() - a.digamma()) * gamma_tail_moment(a, x, 0) + gamma_tail_moment(a, x, 1))
 
 

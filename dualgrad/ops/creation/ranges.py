@@ -11,11 +11,12 @@ from dualgrad.core import dtypes
 from dualgrad.core.modes import quiet
 from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import DType, Operand
+from dualgrad.core.types import Array, DType, Operand
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import Options, iota, make, progression, read_bounds
+from dualgrad.ops.creation.tables import owned, table
 from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.joining import cat
 
@@ -96,10 +97,11 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)
 
 
-def _band(name: str, row: int, col: int, low: int, high: int, options: Options) -> Tensor:
+@table
+def _band_indices(name: str, row: int, col: int, low: int, high: int) -> Array:
     """The indices of the elements from diagonal `low` up to, but without, diagonal `high`."""
     row, col = as_shape(name, (row, col))
-    low, high = (max(-row, min(diagonal, col)) for diagonal in as_ints(name, (low, high)))
+    low, high = (max(-row, min(diagonal, col)) for diagonal in (low, high))
     top, bottom = max(0, 1 - high), min(row, col - low) if col else 0
     check_fits(name, (max(0, bottom - top),), dtypes.int64)
     rows = np.arange(top, bottom, dtype=np.int64)
@@ -107,7 +109,12 @@ def _band(name: str, row: int, col: int, low: int, high: int, options: Options) 
     counts = np.maximum(np.minimum(rows + high, col) - firsts, 0)
     check_fits(name, (2, total := int(counts.sum(dtype=float))), dtypes.int64)
     columns = np.arange(total) + (firsts + counts - counts.cumsum()).repeat(counts)
-    return make(name, constant(np.array([rows.repeat(counts), columns])).to, dtypes.int64, options)
+    return np.array([rows.repeat(counts), columns])
+
+
+def _band(name: str, row: int, col: int, low: int, high: int, options: Options) -> Tensor:
+    indices = _band_indices(name, *as_ints(name, (row, col, low, high)))
+    return make(name, owned(indices).to, dtypes.int64, options)
 
 
 @operator()

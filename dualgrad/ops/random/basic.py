@@ -5,65 +5,77 @@ from __future__ import annotations
 import functools
 import math
 import types
-from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.generator import Generator, default_generator
+from dualgrad.core.generator import Generator
 from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Dims, DType, Operand, Shape
-from dualgrad.ops import promotion
-from dualgrad.ops.capacity import check_fits
+from dualgrad.core.types import Array, Dims, DType, Shape
 from dualgrad.ops.creation.factories import Options, make
-from dualgrad.ops.families import RANDOM
-from dualgrad.ops.registry import OUT, operator, primitive
-from dualgrad.ops.shape.views import view_as_complex
+from dualgrad.ops.random.draws import Law, draw, integer_limits
+from dualgrad.ops.registry import OUT, operator
 
 
-@primitive(RANDOM)
-def _rand(shape: Shape, dtype: DType, generator: Generator) -> Array:
+def _paired(parts: Array, dtype: DType) -> Array:
+    """Complex numbers, from their two parts along the last dimension."""
+    return parts.astype(dtype.to_real().numpy, copy=False).view(dtype.numpy)[..., 0]
+
+
+def uniform_law(source: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """From 0 up to, but without, 1."""
+    if dtype.is_complex:
+        return _paired(uniform_law(source, (*shape, 2), dtype.to_real()), dtype)
     if dtype.is_half:  # Rounding a wider draw could give 1.
         steps = integer_limits(dtype)[1]
-        return (generator.numpy.integers(0, steps, shape) / steps).astype(dtype.numpy)
-    return generator.numpy.random(shape, dtype.numpy)
+        return source.integers(0, steps, shape) / steps
+    return source.random(shape, dtype.numpy)
 
 
-@primitive(RANDOM)
-def _randn(shape: Shape, dtype: DType, generator: Generator) -> Array:
-    drawn = np.promote_types(dtype.numpy, np.float32)
-    return generator.numpy.standard_normal(shape, drawn).astype(dtype.numpy, copy=False)
+def normal_law(source: np.random.Generator, shape: Shape, dtype: DType) -> Array:
+    """With mean 0 and variance 1."""
+    if dtype.is_complex:
+        return _paired(normal_law(source, (*shape, 2), dtype.to_real()) * math.sqrt(0.5), dtype)
+    return source.standard_normal(shape, dtype.wide.numpy)
 
 
-@primitive(RANDOM)
-def _randint(shape: Shape, low: int, high: int, generator: Generator) -> Array:
-    return generator.numpy.integers(low, high, shape, np.int64)
+def _integer_law(source: np.random.Generator, shape: Shape, _: DType, low: int, high: int) -> Array:
+    """Each integer owns equally many 64-bit words. A word that is left over is drawn again.
+
+    NumPy's own `integers` takes longer over its arguments than this does over a small draw.
+    """
+    share, words = (2**64 - 1) // (high - low) or 1, source.bit_generator.random_raw
+    offsets = words(math.prod(shape))
+    offsets //= share
+    while count := np.count_nonzero(spare := offsets > high - low - 1):
+        offsets[spare] = words(count) // share
+    integers = offsets.view(np.int64).reshape(shape)
+    return integers + low if low else integers
 
 
-@primitive(RANDOM)
-def _randperm(shape: Shape, generator: Generator) -> Array:
-    """A permutation along the last dimension."""
-    ordered = np.broadcast_to(np.arange(shape[-1], dtype=np.int64), shape)
-    return generator.numpy.permuted(ordered, axis=-1)
+def _permutation_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:
+    """Along the last dimension."""
+    ordered = np.empty(shape, np.int64)
+    ordered[...] = np.arange(shape[-1])
+    return source.permuted(ordered, axis=-1, out=ordered)
+
+
+def check_inexact(name: str, dtype: DType) -> None:
+    """Refuse to draw fractions in an integer dtype."""
+    if not dtype.is_inexact:
+        raise NotImplementedError(f"{name} is not defined for {dtype}; use randint")
 
 
 def _floats(
-    draw: Callable[..., Tensor], shape: Shape, generator: Generator | None, options: Options
+    name: str, law: Law, shape: Shape, default: DType, generator: Generator | None, options: Options
 ) -> Tensor:
     def build(dtype: DType) -> Tensor:
-        if not dtype.is_inexact:
-            raise NotImplementedError(f"{name} is not defined for {dtype}; use randint")
-        check_fits(name, shape, dtype)
-        source = generator or default_generator
-        if not dtype.is_complex:
-            return draw(shape, dtype, source)
-        parts = draw((*shape, 2), dtype.to_real(), source)
-        return view_as_complex(parts * math.sqrt(0.5) if draw is _randn else parts).clone()
+        check_inexact(name, dtype)
+        return draw(name, law, shape, dtype, generator)
 
-    name = draw.__name__.lstrip("_")
-    return make(name, build, dtypes.get_default_dtype(), options)
+    return make(name, build, default, options)
 
 
 @operator(OUT)
@@ -74,7 +86,8 @@ def rand(
     **options: Unpack[Options],
 ) -> Tensor:
     """Numbers drawn uniformly from [0, 1)."""
-    return _floats(_rand, as_shape("rand", sizes if size is None else size), generator, options)
+    shape = as_shape("rand", sizes if size is None else size)
+    return _floats("rand", uniform_law, shape, dtypes.get_default_dtype(), generator, options)
 
 
 @operator(OUT)
@@ -85,11 +98,8 @@ def randn(
     **options: Unpack[Options],
 ) -> Tensor:
     """Numbers drawn from the normal distribution with mean 0 and variance 1."""
-    return _floats(_randn, as_shape("randn", sizes if size is None else size), generator, options)
-
-
-def _like(input: Tensor, options: Options) -> Options:
-    return {**options, "dtype": options.get("dtype") or input.dtype}
+    shape = as_shape("randn", sizes if size is None else size)
+    return _floats("randn", normal_law, shape, dtypes.get_default_dtype(), generator, options)
 
 
 @operator()
@@ -97,7 +107,7 @@ def rand_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`rand` with the shape and dtype of a tensor."""
-    return _floats(_rand, input._data.shape, generator, _like(input, options))
+    return _floats("rand_like", uniform_law, input._data.shape, input.dtype, generator, options)
 
 
 @operator()
@@ -105,35 +115,24 @@ def randn_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`randn` with the shape and dtype of a tensor."""
-    return _floats(_randn, input._data.shape, generator, _like(input, options))
-
-
-@functools.cache
-def integer_limits(dtype: DType) -> tuple[int, int]:
-    """The ends of the run of integers that a dtype holds exactly."""
-    if dtype.is_inexact:
-        return -(top := 2 ** (dtypes.limits(dtype.numpy).nmant + 1)), top
-    return (0, 1) if dtype is dtypes.bool_ else (dtypes.iinfo(dtype).min, dtypes.iinfo(dtype).max)
+    return _floats("randn_like", normal_law, input._data.shape, input.dtype, generator, options)
 
 
 def _integers(
-    name: str, shape: Shape, bounds: Any, generator: Generator | None, options: Options
+    name: str,
+    shape: Shape,
+    bounds: tuple[object, object],
+    generator: Generator | None,
+    dtype: DType,
 ) -> Tensor:
-    low, high = as_ints(name, bounds)
+    (low, high), (least, greatest) = as_ints(name, bounds), integer_limits(dtype)
     if low >= high:
         raise RuntimeError(f"{name}: needs low < high, got {low} and {high}")
-
-    def build(dtype: DType) -> Tensor:
-        least, greatest = integer_limits(dtype)
-        if low < least or high - 1 > greatest:
-            raise RuntimeError(
-                f"{name}: {dtype} cannot hold every integer from {low} to {high - 1}; "
-                "use a wider dtype"
-            )
-        check_fits(name, shape, dtypes.int64)
-        return _randint(shape, low, high, generator or default_generator).to(dtype)
-
-    return make(name, build, dtypes.int64, options)
+    if low < least or high - 1 > greatest:
+        raise RuntimeError(
+            f"{name}: {dtype} cannot hold every integer from {low} to {high - 1}; use a wider dtype"
+        )
+    return draw(name, _integer_law, shape, dtype, generator, low, high)
 
 
 @operator(OUT)
@@ -148,7 +147,10 @@ def randint(
     """Integers drawn uniformly from `low` up to, but without, `high`. `low` may be left out."""
     if size is None or high is None:
         low, high, size = 0, low, high if size is None else size
-    return _integers("randint", as_shape("randint", size), (low, high), generator, options)
+    build = functools.partial(
+        _integers, "randint", as_shape("randint", size), (low, high), generator
+    )
+    return make("randint", build, dtypes.int64, options)
 
 
 @operator()
@@ -162,7 +164,8 @@ def randint_like(
 ) -> Tensor:
     """`randint` with the shape and dtype of a tensor. `low` may be left out."""
     bounds = (0, low) if high is None else (low, high)
-    return _integers("randint_like", input._data.shape, bounds, generator, _like(input, options))
+    build = functools.partial(_integers, "randint_like", input._data.shape, bounds, generator)
+    return make("randint_like", build, input.dtype, options)
 
 
 @operator(names="Tensor.random_")
@@ -179,7 +182,7 @@ def random_(
     """
     low, high = (0, from_) if to is ... else (from_ or 0, to)
     bounds = low, integer_limits(input.dtype)[1] + 1 if high is None else high
-    return input.copy_(_integers("random_", input.shape, bounds, generator, _like(input, {})))
+    return input.copy_(_integers("random_", input._data.shape, bounds, generator, input.dtype))
 
 
 @operator(OUT)
@@ -188,30 +191,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     shape = as_shape("randperm", n)
 
     def build(dtype: DType) -> Tensor:
-        check_fits("randperm", shape, dtypes.int64)
         if n - 1 > integer_limits(dtype)[1]:
             raise RuntimeError(f"randperm: {dtype} cannot count to {n - 1}; use a wider dtype")
-        return _randperm(shape, generator or default_generator).to(dtype)
+        return draw("randperm", _permutation_law, shape, dtype, generator)
 
     return make("randperm", build, dtypes.int64, options)
-
-
-def unit_doubles(shape: Shape, generator: Generator | None) -> Tensor:
-    """Uniform draws to make others from. Single precision would cut off tails below 6e-8."""
-    check_fits("rand", shape, dtypes.float64)
-    return _rand(tuple(shape), dtypes.float64, generator or default_generator)
-
-
-def with_zero_slope(draw: Tensor, *parameters: Operand) -> Tensor:
-    """A draw that stays on the tape of its parameters, though their gradients are zero."""
-    for parameter in parameters:
-        if isinstance(parameter, Tensor) and parameter.requires_grad:
-            draw = draw.where(promotion.convert(True, dtypes.bool_), parameter.to(draw.dtype))
-    return draw
-
-
-def check_floats(name: str, *tensors: Tensor) -> None:
-    """Refuse integers and complex numbers."""
-    for x in tensors:
-        if not x.dtype.is_floating_point:
-            raise NotImplementedError(f"{name} is not defined for {x.dtype}; convert with .float()")

@@ -1,4 +1,8 @@
-"""Continuous distributions, each a function of uniform or normal draws."""
+"""Continuous distributions.
+
+Each draws from a standard law and then shifts and scales, so that in a compiled function those
+numbers may change from call to call.
+"""
 
 from __future__ import annotations
 
@@ -6,23 +10,38 @@ import functools
 import math
 from typing import Unpack
 
+import numpy as np
+
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.generator import Generator
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Dims, DType, Operand
+from dualgrad.core.types import Array, Dims, DType, Operand, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.factories import Options, make
-from dualgrad.ops.random.basic import (
-    check_floats,
-    rand_like,
-    randn,
-    randn_like,
-    unit_doubles,
-    with_zero_slope,
-)
+from dualgrad.ops.random.basic import check_inexact, normal_law, randn, uniform_law
+from dualgrad.ops.random.draws import Law, check_floats, draw, with_zero_slope
 from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.views import view_as_real
+
+
+def exponential_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:
+    """With rate 1."""
+    return source.standard_exponential(shape)
+
+
+def _cauchy_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:
+    """In double precision, since single would cut off the tails below a probability of 6e-8."""
+    return np.tan(source.uniform(-math.pi / 2, math.pi / 2, shape))
+
+
+def _stretched(
+    name: str, law: Law, like: Tensor, shift: float, scale: float, generator: Generator | None
+) -> Tensor:
+    """Draws in the shape of a tensor, and in the dtype that it is computed in."""
+    draws = draw(name, law, like._data.shape, like.dtype.wide, generator)
+    draws = draws if scale == 1 else draws * scale
+    return draws if shift == 0 else draws + shift
 
 
 @functools.cache
@@ -46,7 +65,7 @@ def uniform_(
         raise RuntimeError(
             f"uniform_: needs rising bounds whose distance fits {parts.dtype}, got {from_} and {to}"
         )
-    draws = rand_like(parts, generator=generator)
+    draws = draw("uniform_", uniform_law, parts._data.shape, parts.dtype, generator)
     if (from_, to) != (0, 1):
         draws = draws * (to - from_) + from_
         draws = draws.where(draws < to, from_)  # Rounding can reach the upper bound.
@@ -94,8 +113,8 @@ def normal_(
     """Fill with numbers drawn from a normal distribution."""
     if not std >= 0:
         raise RuntimeError(f"normal_: std cannot be negative, got {std}")
-    draws = randn_like(input, generator=generator)
-    return input.copy_(draws if (mean, std) == (0, 1) else draws * std + mean)
+    check_inexact("normal_", input.dtype)
+    return input.copy_(_stretched("normal_", normal_law, input, mean, std, generator))
 
 
 @operator(names="Tensor.log_normal_")
@@ -105,7 +124,7 @@ def log_normal_(
     """Fill with numbers whose logarithms are normal, with the given mean and deviation."""
     check_floats("log_normal_", input)
     _check_positive("log_normal_", "std", std)
-    return input.copy_((randn_like(input, generator=generator) * std + mean).exp())
+    return input.copy_(_stretched("log_normal_", normal_law, input, mean, std, generator).exp())
 
 
 @operator(names="Tensor.exponential_")
@@ -115,7 +134,7 @@ def exponential_(
     """Fill with waiting times between events of rate `lambd`."""
     check_floats("exponential_", input)
     _check_positive("exponential_", "lambd", lambd)
-    return input.copy_((-unit_doubles(input.shape, generator)).log1p() / -lambd)
+    return input.copy_(_stretched("exponential_", exponential_law, input, 0, 1 / lambd, generator))
 
 
 @operator(names="Tensor.cauchy_")
@@ -125,5 +144,4 @@ def cauchy_(
     """Fill with numbers drawn from a Cauchy distribution, with quartiles at `median ± sigma`."""
     check_floats("cauchy_", input)
     _check_positive("cauchy_", "sigma", sigma)
-    angles = (unit_doubles(input.shape, generator) - 0.5) * math.pi
-    return input.copy_(angles.tan() * sigma + median)
+    return input.copy_(_stretched("cauchy_", _cauchy_law, input, median, sigma, generator))

@@ -9,16 +9,42 @@ import numpy as np
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.generator import Generator, default_generator
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, DType, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.checks import require
 from dualgrad.ops.families import RANDOM
-from dualgrad.ops.random.basic import check_floats, integer_limits, unit_doubles, with_zero_slope
+from dualgrad.ops.random.basic import uniform_law
+from dualgrad.ops.random.draws import (
+    check_all,
+    check_floats,
+    draw,
+    draw_given,
+    integer_limits,
+    with_zero_slope,
+)
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.repeating import broadcast_tensors
 
 #: NumPy counts in `int64`.
 _LARGEST_COUNT = 2.0**62
+#: Above this rate NumPy's sampler loses its variance to rounding, and the normal limit is close.
+_HIGH_RATE = 1e12
+
+
+def _bernoulli_law(source: np.random.Generator, chance: Array) -> Array:
+    check_all((chance >= 0) & (chance <= 1), chance, "bernoulli: p must lie in [0, 1]")
+    return (source.random(chance.shape) < chance).astype(chance.dtype)
+
+
+def _hits(like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
+    """Ones and zeros of some dtype, in the shape of a tensor."""
+    shape = like._data.shape
+    if isinstance(p, Tensor):
+        check_floats("bernoulli", p)
+        return draw_given(_bernoulli_law, p if p is like else p.expand(shape), generator)
+    if not 0 <= p <= 1:
+        raise RuntimeError(f"bernoulli: p must lie in [0, 1], got {p}")
+    return draw("bernoulli", uniform_law, shape, dtypes.float64, generator) < p
 
 
 @operator(METHOD | OUT)
@@ -26,15 +52,8 @@ def bernoulli(
     input: Tensor, p: Tensor | float | None = None, *, generator: Generator | None = None
 ) -> Tensor:
     """Ones with the probabilities in `input`, else zeros. Given `p`, `input` is only a template."""
-    chance = input if p is None else p
-    if isinstance(chance, Tensor):
-        check_floats("bernoulli", chance)
-        require((chance >= 0) & (chance <= 1), RuntimeError, "bernoulli: p must lie in [0, 1]")
-        chance = chance if p is None else chance.expand(input.shape)
-    elif not 0 <= chance <= 1:
-        raise RuntimeError(f"bernoulli: p must lie in [0, 1], got {chance}")
-    hits = unit_doubles(input._data.shape, generator) < chance
-    return with_zero_slope(hits.to(input.dtype), input)
+    hits = _hits(input, input if p is None else p, generator)
+    return with_zero_slope(promotion.convert(hits, input.dtype), input)
 
 
 @operator(names="Tensor.bernoulli_")
@@ -42,7 +61,15 @@ def bernoulli_(
     input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with ones with probability `p`, and zeros otherwise."""
-    return input.copy_(bernoulli(input, p, generator=generator))
+    return input.copy_(_hits(input, p, generator))
+
+
+def _geometric_law(source: np.random.Generator, shape: Shape, dtype: DType, p: float) -> Array:
+    waits = source.exponential(-1 / math.log1p(-p) if p < 1 else 0, shape)
+    trials = np.floor(waits) + 1
+    if dtype.is_inexact:
+        return trials
+    return np.minimum(trials, min(integer_limits(dtype)[1], _LARGEST_COUNT))
 
 
 @operator(names="Tensor.geometric_")
@@ -50,51 +77,41 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     """Fill with the number of trials up to the first success, at most the dtype's largest."""
     if not 0 < p <= 1:
         raise RuntimeError(f"geometric_: p must lie in (0, 1], got {p}")
-    rate = math.log1p(-p) if p < 1 else -math.inf
-    trials = ((-unit_doubles(input.shape, generator)).log1p() / rate).floor() + 1
-    if not input.dtype.is_inexact:
-        trials = trials.clamp(max=min(integer_limits(input.dtype)[1], _LARGEST_COUNT))
+    trials = draw("geometric_", _geometric_law, input._data.shape, input.dtype, generator, float(p))
     return input.copy_(trials)
 
 
-@primitive(RANDOM, differentiable=False)
-def _poisson(rate: Array, generator: Generator) -> Array:
-    if not (valid := rate >= 0).all():
-        raise RuntimeError(f"poisson: rates cannot be negative or NaN, got {rate[~valid][0]}")
+def _poisson_law(source: np.random.Generator, rate: Array) -> Array:
     wide = rate.astype(np.float64)
-    # NumPy's sampler loses its variance to rounding at high rates, where the normal limit is close.
-    high = wide > 1e12
-    counts = np.array(generator.numpy.poisson(np.where(high, 0, wide)), np.float64)
-    if (rates := wide[high]).size:
-        noise = generator.numpy.standard_normal(rates.size)
-        counts[high] = np.rint(rates * (1 + noise / np.sqrt(rates)))
-    return counts.astype(rate.dtype, copy=False)
+    check_all(wide >= 0, rate, "poisson: rates cannot be negative or NaN")
+    if not np.count_nonzero(high := wide > _HIGH_RATE):
+        return np.asarray(source.poisson(wide), rate.dtype)
+    limit = np.rint(wide * (1 + source.standard_normal(wide.shape) / np.sqrt(wide)))
+    return np.where(high, limit, source.poisson(np.where(high, 0, wide))).astype(rate.dtype)
 
 
 @operator()
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Counts drawn from Poisson distributions with the given rates."""
     check_floats("poisson", input)
-    return with_zero_slope(_poisson(input, generator or default_generator), input)
+    return with_zero_slope(draw_given(_poisson_law, input, generator), input)
 
 
 @primitive(RANDOM, differentiable=False)
 def _binomial(count: Array, prob: Array, generator: Generator) -> Array:
     wide = count.astype(np.float64)
-    if not (valid := (wide >= 0) & (wide <= _LARGEST_COUNT) & (prob >= 0) & (prob <= 1)).all():
-        raise RuntimeError(
-            "binomial: needs a count from 0 to 2**62 and a probability from 0 to 1, "
-            f"got {count[~valid][0]} and {prob[~valid][0]}"
-        )
-    return np.array(generator.numpy.binomial(wide.astype(np.int64), prob), count.dtype)
+    check_all(
+        (wide >= 0) & (wide <= _LARGEST_COUNT), count, "binomial: needs counts from 0 to 2**62"
+    )
+    check_all((prob >= 0) & (prob <= 1), prob, "binomial: needs probabilities from 0 to 1")
+    return np.asarray(generator.numpy.binomial(wide.astype(np.int64), prob), count.dtype)
 
 
 @operator()
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
     """The number of successes in `count` trials of probability `prob`."""
     check_floats("binomial", count, prob)
-    shape = shapes.broadcast("binomial", count.shape, prob.shape)
-    operands = [x.expand(shape) for x in promotion.promote("binomial", count, prob)]
+    operands = broadcast_tensors(*promotion.promote("binomial", count, prob))
     return with_zero_slope(_binomial(*operands, generator or default_generator), count, prob)
 
 
@@ -124,8 +141,9 @@ def _without_replacement(weights: Array, count: int, source: np.random.Generator
     return np.take_along_axis(first, np.take_along_axis(times, first, 1).argsort(1), 1)
 
 
-@primitive(RANDOM, differentiable=False)
-def _multinomial(weights: Array, count: int, replacement: bool, generator: Generator) -> Array:
+def _multinomial_law(
+    source: np.random.Generator, weights: Array, count: int, replacement: bool
+) -> Array:
     shape = (*weights.shape[:-1], count)
     if not weights.size:
         return np.zeros(shape, np.int64)
@@ -138,8 +156,8 @@ def _multinomial(weights: Array, count: int, replacement: bool, generator: Gener
         )
     if replacement or count == 1:
         rows /= greatest  # So that their sum cannot overflow.
-        return _with_replacement(rows, count, generator.numpy).reshape(shape)
-    return _without_replacement(rows, count, generator.numpy).reshape(shape)
+        return _with_replacement(rows, count, source).reshape(shape)
+    return _without_replacement(rows, count, source).reshape(shape)
 
 
 @operator(METHOD | OUT)
@@ -159,4 +177,4 @@ def multinomial(
             f"replacement from weights of shape {shape}"
         )
     check_fits("multinomial", (*shape[:-1], count), dtypes.int64)
-    return _multinomial(input, count, bool(replacement), generator or default_generator)
+    return draw_given(_multinomial_law, input, generator, count, bool(replacement))

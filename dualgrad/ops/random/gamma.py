@@ -15,12 +15,12 @@ import math
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.generator import Generator, default_generator
+from dualgrad.core.generator import Generator
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType
-from dualgrad.ops.checks import require
-from dualgrad.ops.families import FLOATING, RANDOM
-from dualgrad.ops.random.basic import check_floats, unit_doubles
+from dualgrad.ops.families import FLOATING
+from dualgrad.ops.random.continuous import exponential_law
+from dualgrad.ops.random.draws import check_all, check_floats, draw, draw_given
 from dualgrad.ops.registry import operator, primitive
 
 #: Below this `x`, an alternating series converges in `_TERMS` terms and cancels little.
@@ -80,15 +80,6 @@ def gamma_tail_moment(a: Array, x: Array, order: int) -> Array:
     return result.reshape(np.broadcast(a, x).shape)
 
 
-@primitive(RANDOM, differentiable=False)
-def _draw_gamma(concentration: Array, generator: Generator) -> Array:
-    if not (valid := concentration >= 0).all():
-        raise RuntimeError(
-            f"_standard_gamma: concentrations cannot be negative, got {concentration[~valid][0]}"
-        )
-    return np.array(generator.numpy.standard_gamma(concentration.astype(np.float64, copy=False)))
-
-
 @primitive(FLOATING)
 def _gamma_quantile(concentration: Array, draw: Array) -> Array:
     """The draw as a function of the concentration. Unlike drawing, this can be run again."""
@@ -96,32 +87,42 @@ def _gamma_quantile(concentration: Array, draw: Array) -> Array:
 
 
 @functools.cache
-def _least(dtype: DType) -> float:
-    """What small draws are raised to. Half precision needs its subnormal numbers for range."""
-    return 2.0**-24 if dtype is dtypes.float16 else dtypes.finfo(dtype).tiny
+def _unit_range(dtype: DType) -> tuple[float, float]:
+    """The numbers next to 0 and below 1. Half precision needs its subnormal ones for range."""
+    info = dtypes.finfo(dtype)
+    return 2.0**-24 if dtype is dtypes.float16 else info.tiny, 1 - info.eps / 2
 
 
-def _gamma_doubles(concentration: Tensor, generator: Generator | None) -> Tensor:
-    draw = _draw_gamma(concentration, generator or default_generator)
-    return _gamma_quantile(concentration, draw.clamp(min=_least(draw.dtype)))
+def _gamma_law(source: np.random.Generator, concentration: Array) -> Array:
+    wide, least = (
+        concentration.astype(np.float64),
+        _unit_range(dtypes.FROM_NUMPY[concentration.dtype])[0],
+    )
+    check_all(wide >= 0, wide, "_standard_gamma: concentrations cannot be negative")
+    return np.maximum(source.standard_gamma(wide), least).astype(concentration.dtype, copy=False)
 
 
 @operator()
 def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Positive draws from gamma distributions of scale 1, differentiable by the concentrations."""
     check_floats("_standard_gamma", input)
-    draws = _gamma_doubles(input.double(), generator)
-    return draws.clamp(min=_least(input.dtype)).to(input.dtype)
+    return _gamma_quantile(input, draw_given(_gamma_law, input, generator))
+
+
+def _next_gamma_law(source: np.random.Generator, concentration: Array) -> Array:
+    check_all(
+        concentration > 0, concentration, "_sample_dirichlet: concentrations must be positive"
+    )
+    return source.standard_gamma(concentration + 1)
 
 
 @operator()
 def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Draws from the simplex along the last dimension, differentiable by the concentrations."""
     check_floats("_sample_dirichlet", input)
-    require(input > 0, RuntimeError, "_sample_dirichlet: concentrations must be positive")
     # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm survives where small draws would underflow.
-    a, below_one = input.double(), 1 - dtypes.finfo(input.dtype).eps / 2
-    logs = _gamma_doubles(a + 1, generator).log() + (-unit_doubles(a.shape, generator)).log1p() / a
-    weights = (logs - logs.detach().amax(-1, keepdim=True)).exp() if logs.numel() else logs
-    shares = weights / weights.sum(-1, keepdim=True)
-    return shares.clamp(_least(input.dtype), below_one).to(input.dtype)
+    a = input.double()
+    larger = _gamma_quantile(a + 1, draw_given(_next_gamma_law, a, generator))
+    waits = draw("_sample_dirichlet", exponential_law, a._data.shape, a.dtype, generator)
+    shares = (larger.log() - waits / a).softmax(-1)
+    return shares.clamp(*_unit_range(input.dtype)).to(input.dtype)

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import INEXACT
 from dualgrad.ops.registry import primitive
 
@@ -48,8 +48,13 @@ def nth_derivative(input: Array, function: Derivatives, order: int) -> Array:
     return function(wide.ravel(), order).astype(input.dtype, copy=False).reshape(input.shape)
 
 
+def check_real(name: str, input: Operand) -> None:
+    """Refuse a complex tensor."""
+    if isinstance(input, Tensor) and input._data.dtype.kind == "c":
+        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use real operands")
+
+
 def real_function(name: str, input: Tensor, function: Derivatives) -> Tensor:
     """Apply a function that is known on the real line only."""
-    if input.is_complex():
-        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use real operands")
+    check_real(name, input)
     return nth_derivative(input, function, 0)

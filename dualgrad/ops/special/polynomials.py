@@ -10,9 +10,8 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import FLOATING
-from dualgrad.ops.promotion import promote
 from dualgrad.ops.registry import OUT, operator, primitive
-from dualgrad.ops.special.kernels import scipy_special
+from dualgrad.ops.special.kernels import check_real, scipy_special
 
 # Each function below gives the mth derivative of a family's polynomials of degree n >= m, which is
 # a multiple of a polynomial of degree n - m.
@@ -43,17 +42,19 @@ def _fourth_kind(x: Array, n: Array, m: int) -> Array:
 
 def _physicists_hermite(x: Array, n: Array, m: int) -> Array:
     # SciPy's own function takes this power of 2 anew for every element.
-    return 2.0 ** ((n + m) / 2) * _probabilists_hermite(math.sqrt(2) * x, n, m)
+    return np.exp2((n + m if m else n) / 2) * _probabilists_hermite(math.sqrt(2) * x, n, m)
 
 
 def _probabilists_hermite(x: Array, n: Array, m: int) -> Array:
-    value = scipy_special("eval_hermitenorm")(n - m, x)
-    return scipy_special("poch")(n - m + 1, m) * value if m else value
+    if not m:
+        return scipy_special("eval_hermitenorm")(n, x)
+    return scipy_special("poch")(n - m + 1, m) * _probabilists_hermite(x, n - m, 0)
 
 
 def _laguerre(x: Array, n: Array, m: int) -> Array:
-    value: Array = (-1) ** m * scipy_special("eval_genlaguerre")(n - m, m, x)
-    return value
+    if not m:
+        return scipy_special("eval_laguerre")(n, x)
+    return (-1) ** m * scipy_special("eval_genlaguerre")(n - m, m, x)
 
 
 def _legendre(x: Array, n: Array, m: int) -> Array:
@@ -71,24 +72,34 @@ def _overflowed(x: Array, n: Array, kind: Family, m: int) -> Array:
     return np.where(n == m, constant, np.where(beyond, sign * np.inf, np.nan))
 
 
-@primitive(FLOATING)
-def _orthogonal_polynomial(input: Array, degree: Array, kind: Family, order: int) -> Array:
-    """The derivative of the given order. Integer degrees make SciPy use the recurrences."""
-    whole = np.trunc(degree)
-    present = (whole >= order) & (whole < np.inf)
-    n = np.where(present, whole, order).astype(np.int64)
-    x = input.astype(np.float64, copy=False)
+def _derivative(x: Array, whole: Array, kind: Family, order: int) -> Array:
+    """For degrees of at least the order. As integers, they make SciPy use the recurrences."""
+    n = whole.astype(np.int64)
     value = kind(x, n, order)
     if np.count_nonzero(lost := np.isnan(value)):
-        value = np.where(lost, _overflowed(x, n, kind, order), value)
-    return np.where(present, value, 0).astype(input.dtype, copy=False)
+        return np.where(lost, _overflowed(x, n, kind, order), value)
+    return value
+
+
+@primitive(FLOATING)
+def _orthogonal_polynomial(
+    input: Array, degree: Array, kind: Family, shifted: bool, order: int
+) -> Array:
+    """The derivative of the given order, at `2 * input - 1` if the polynomial is shifted."""
+    x, whole = input.astype(np.float64, copy=False), np.trunc(degree)
+    x = x + x - 1.0 if shifted else x
+    present = np.isfinite(whole) & (whole >= order)
+    if np.count_nonzero(present) == present.size:
+        value = _derivative(x, whole, kind, order)
+    else:
+        value = np.where(present, _derivative(x, np.where(present, whole, order), kind, order), 0)
+    return (value * 2**order if shifted and order else value).astype(input.dtype, copy=False)
 
 
 def _evaluate(name: str, kind: Family, input: Operand, n: Operand, shifted: bool = False) -> Tensor:
-    input, n = promote(name, input, n, to_inexact=True)
-    if input.is_complex():
-        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use real operands")
-    return _orthogonal_polynomial(2 * input - 1 if shifted else input, n, kind, 0)
+    check_real(name, input)
+    check_real(name, n)
+    return _orthogonal_polynomial(input, n, kind, shifted, 0)
 
 
 @operator(OUT, names="special.chebyshev_polynomial_t")
