@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import re
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -32,6 +32,16 @@ _BY_NAME = {"getattr", "setattr", "delattr"}
 _COMPARISONS = {"IS_OP", "COMPARE_OP", "CONTAINS_OP"}
 _WHOLE = {"str", "repr", "ascii", "format", "format_map", "eq", "ne", "__eq__"}
 _VARIABLES = {"LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"}
+_PADDING = {"EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN"}
+#: The instructions that later Pythons added for speed, each with the plain ones that it stands for.
+_SHORTHANDS = {
+    **dict.fromkeys(["LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"], ("LOAD_CONST",)),
+    **dict.fromkeys(["LOAD_FAST_BORROW", "LOAD_FAST_CHECK"], ("LOAD_FAST",)),
+    "LOAD_FAST_LOAD_FAST": ("LOAD_FAST", "LOAD_FAST"),
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("LOAD_FAST", "LOAD_FAST"),
+    "STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST"),
+    "STORE_FAST_STORE_FAST": ("STORE_FAST", "STORE_FAST"),
+}
 #: Finds a field of `str.format` that reads an attribute, as in `{0.rate}`.
 ATTRIBUTE_FIELD = re.compile(r"\{[\w\[\]]*\.")
 
@@ -45,9 +55,18 @@ class Reading(NamedTuple):
     uses: list[tuple[str, int, bool]]
 
 
+def _plain_steps(code: types.CodeType) -> Iterator[dis.Instruction]:
+    for step in dis.get_instructions(code):
+        if names := _SHORTHANDS.get(step.opname):
+            arguments = step.argval if len(names) > 1 else [step.argval]
+            for name, argument in zip(names, arguments, strict=True):
+                yield step._replace(opname=name, argval=argument)
+        elif step.opname not in _PADDING:
+            yield step
+
+
 def read(code: types.CodeType) -> Reading:
-    padding = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")
-    steps = [step for step in dis.get_instructions(code) if step.opname not in padding]
+    steps = list(_plain_steps(code))
     reading = Reading(set(), [], [], set(), [])
     names_as_text = not {*_REFLECTION, *_PROBES, *_BY_NAME}.isdisjoint(code.co_names)
     for i, step in enumerate(steps):
@@ -76,11 +95,21 @@ def _name_in(step: dis.Instruction) -> str | None:
     return step.argval if step.opcode in dis.hasname else None
 
 
+def _has_literal(steps: Sequence[dis.Instruction], i: int, on_the_left: bool) -> bool:
+    """Whether a binary step surely has a literal on its right or, if that counts, on its left."""
+    left, right, step = steps[i - 2 : i + 1]
+    if step.is_jump_target:  # It has another right operand, as in `a is (b if c else None)`.
+        return False
+    is_whole = right.opname in _VARIABLES and not right.is_jump_target
+    return right.opname == "LOAD_CONST" or (
+        on_the_left and is_whole and left.opname == "LOAD_CONST"
+    )
+
+
 def _habits(steps: Sequence[dis.Instruction], i: int) -> list[Habit]:
     op, name = steps[i].opname, _name_in(steps[i])
     if op in ("IS_OP", "CONTAINS_OP"):
-        with_literal = "LOAD_CONST" in (steps[i - 1].opname, steps[i - 2].opname)
-        return [] if with_literal else [Habit.COMPARES_IDENTITY]
+        return [] if _has_literal(steps, i, on_the_left=True) else [Habit.COMPARES_IDENTITY]
     if name in ("int", "float"):
         following = [step.opname for step in steps[i + 1 : i + 4]]
         is_compared = not _COMPARISONS.isdisjoint(following) and "CALL" not in following
@@ -98,7 +127,7 @@ def _reads_whole(steps: Sequence[dis.Instruction], i: int) -> bool:
     step = steps[i]
     is_equality = step.opname == "COMPARE_OP" and step.argval in ("==", "!=")
     if is_equality or step.opname == "CONTAINS_OP" or step.argrepr == "%":
-        return steps[i - 1].opname != "LOAD_CONST"
+        return not _has_literal(steps, i, on_the_left=False)
     name = _name_in(step)
     is_method = step.opname == "LOAD_METHOD" or "self" in step.argrepr
     searches = is_method and name in ("index", "count")

@@ -87,13 +87,13 @@ class State:
             return
         self._globals.add((id(namespace), name))
         space, key = self.source.constant(namespace), self.source.constant(name)
-        holder = self.holder(
-            lambda _: f"{space}[{key}]",
-            str,
-            lambda: {name: namespace[name]} if name in namespace else {},
-        )
+        contents = functools.partial(values.global_named, namespace, name)
+        holder = self.holder(lambda _: f"{space}[{key}]", str, contents)
         if holder.before:
             self.follow(holder, name)
+        elif name in namespace:
+            pending = self.source.constant(namespace[name])
+            self.source.miss_if(f"{space}[{key}] is not {pending}", f"{name} was imported")
         elif not hasattr(builtins, name):
             self.source.miss_if(f"{key} in {space}", f"{name} was defined")
 

@@ -110,6 +110,13 @@ def parts_of(value: Any) -> list[str]:
     return ["()"] if isinstance(value, weakref.ref) else []
 
 
+def global_named(namespace: dict[str, Any], name: str) -> dict[str, Any]:
+    """A global by its name, unless it is missing or a `lazy import` that is yet to happen."""
+    value = namespace.get(name)
+    is_pending = type(value) is getattr(types, "LazyImportType", None)
+    return {name: value} if name in namespace and not is_pending else {}
+
+
 def cell_contents(cell: types.CellType) -> dict[int, Any]:
     try:
         return {0: cell.cell_contents}
