@@ -4,6 +4,7 @@ import numpy as np
 
 import dualgrad as dg
 from dualgrad.core import tree
+from dualgrad.core.modes import Ground
 
 TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "complex64": 2e-5}
 
@@ -27,6 +28,10 @@ def assert_close(got, want, tolerance=1e-10):
             assert x.dtype == y.dtype
         limit = max(tolerance, TOLERANCES.get(x.dtype.name, 0))
         np.testing.assert_allclose(x, y, rtol=limit, atol=limit)
+
+
+class in_numpy(Ground):
+    """A `with` block in which no pointwise or composite operator runs as native code."""
 
 
 def leaf(values):

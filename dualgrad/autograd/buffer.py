@@ -45,6 +45,10 @@ class Buffer:
     __radd__ = __add__
 
 
+def dense(grad: Buffer | Array) -> Array:
+    return grad.dense() if isinstance(grad, Buffer) else np.asarray(grad)
+
+
 def _subscript_vjp(needs: Any, grad: Array, saved: tuple[Any, ...], load: Any) -> tuple[Buffer]:
     *_, key, shape = saved
     return (Buffer(shape, grad, key),)

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.autograd.buffer import Buffer
+from dualgrad.autograd.buffer import Buffer, dense
 from dualgrad.autograd.rule import Edges, Operation, Output
 from dualgrad.autograd.saved import Overwritten, load_array, load_tensor
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.modes import quiet
 from dualgrad.core.node import Hooks, Node
-from dualgrad.core.rows import ELEMENTS, native
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array, DType, Shape
 from dualgrad.ops.reduction.kernels import reduce_array
@@ -134,14 +133,12 @@ class ArrayBackward(Backward):
         rule = node.rule
         if rule.vjp_arrays is None:
             several = isinstance(grad, dict)
-            tensors = {i: _as_tensor(g) for i, g in grad.items()} if several else _as_tensor(grad)
+            tensors = {i: wrap(dense(g)) for i, g in grad.items()} if several else wrap(dense(grad))
             found = self.outside(super().vjp, node, needs, tensors)
             return [g if g is None else self.enter(g) for g in found]
         if type(grad) is Buffer and not rule.takes_buffer:
             grad = grad.dense()
-        is_large = rule.primitive.rows is ELEMENTS and grad.size >= ELEMENTS.least
-        grads = native().run_formula(rule, needs, grad, node.saved) if is_large else None
-        grads = grads or [*rule.vjp_arrays(needs, grad, node.saved, load_array)]
+        grads = [*rule.vjp_arrays(needs, grad, node.saved, load_array)]
         for position, edge in enumerate(needs):
             if edge is not None and (g := grads[position]) is not None:
                 if g.shape != edge.shape:
@@ -166,10 +163,6 @@ class ArrayBackward(Backward):
         return wrap(np.array(grad, order="C"))
 
 
-def _as_tensor(grad: Buffer | Array) -> Tensor:
-    return wrap(grad.dense() if isinstance(grad, Buffer) else np.asarray(grad))
-
-
 _broadcast_dims = functools.lru_cache(256)(shapes.broadcast_dims)
 
 
@@ -177,7 +170,7 @@ def _summed(grad: Array, shape: Shape) -> Array:
     dims, wider = _broadcast_dims(shape, grad.shape), dtypes.WIDER.get(grad.dtype)
     total = (
         np.add.reduce(grad, dims, wider)
-        if wider is not None or grad.size < 2048
+        if wider is not None
         else reduce_array(np.add, grad, dims, False)
     )
     return total if total.shape == shape else total.reshape(shape)

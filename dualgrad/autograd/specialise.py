@@ -14,8 +14,8 @@ For `mul` it writes
             grad_input = grad * other.conj()  # derivatives.yaml:30: mul
         ...
 
-`vjp` is defined twice from that one text: once among operators on tensors and, if the formulas name
-nothing that lacks a kernel, once among the kernels, to run on bare arrays.
+`vjp` is defined twice from that one text: once among operators on tensors and, if the formulas are
+pointwise or name nothing that lacks a kernel, once among the kernels, to run on bare arrays.
 """
 
 from __future__ import annotations
@@ -37,6 +37,8 @@ from dualgrad.autograd.table import Entry, Formula, TableError
 from dualgrad.core import aliasing, shapes
 from dualgrad.core.codegen import define, function_source, tuple_source
 from dualgrad.core.primitive import PRIMITIVES, Primitive
+from dualgrad.core.rows import FEW, Fused, Split
+from dualgrad.core.tensor import wrap
 
 _METADATA = {"shape": "_data.shape", "ndim": "_data.ndim", "dtype": "dtype"}
 #: The attributes that mean the same on an array as on a tensor.
@@ -72,6 +74,7 @@ class _Uses(ast.NodeTransformer):
         bound = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
         self.names = {node.id for node in variables} - bound
         self.attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        self.computes = not isinstance(expression, ast.Name)
         self.source = f"{ast.unparse(expression)}  # {formula.place}"
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
@@ -94,22 +97,27 @@ class Specialised:
         self.slots = [*self.tensors, *primitive.params, *self.metadata]
         self.on_tensors: dict[str, Any] = {}
         self.on_arrays: dict[str, Any] | None = {}
+        #: The text that computes each formula on tensors, and on arrays.
+        self._sources = {formula: uses.source for formula, uses in self.uses.items()}
+        self._array_sources: dict[Formula, str] = {}
         for formula, uses in self.uses.items():
-            self._resolve(formula, uses, {*self.slots, "grad", "needs"})
+            kernels = self._resolve(formula, uses, {*self.slots, "grad", "needs"})
+            self._put_on_arrays(formula, uses, kernels)
 
         self.capture = define("capture", self._capture_source(), {})
-        self.vjp = define("vjp", source := self._vjp_source(), self.on_tensors)
-        self.vjp_arrays = None if self.on_arrays is None else define("vjp", source, self.on_arrays)
+        self.vjp = define("vjp", self._vjp_source(self._sources), self.on_tensors)
+        self.vjp_arrays = None
+        if self.on_arrays is not None:
+            self.vjp_arrays = define("vjp", self._vjp_source(self._array_sources), self.on_arrays)
         self.saves_tensors = any(set(self.tensors) & uses.names for uses in self.uses.values())
         self.jvp: Any = self._handwritten_jvp(entry.jvp) if entry.jvp else None
 
-    def _resolve(self, formula: Formula, uses: _Uses, local: set[str]) -> None:
-        """Look up the names that a formula takes from outside."""
+    def _resolve(self, formula: Formula, uses: _Uses, local: set[str]) -> dict[str, Any]:
+        """Look up the names that a formula takes from outside. Returns their kernels, or Nones."""
         if unknown := set(formula.operands) - set(self.primitive.operands):
             raise TableError(f"{formula.place}: there is no operand named {unknown.pop()!r}")
         on_tensors, on_arrays = _fixed_scopes()
-        if uses.attributes - _ARRAY_ATTRIBUTES or self.primitive.multiple:
-            self.on_arrays = None
+        kernels = {}
         for name in sorted(uses.names - local):
             for_arrays: Any
             if self.primitive.own_table and name in self.primitive.own_table[1]:
@@ -120,11 +128,26 @@ class Specialised:
                 for_tensors, for_arrays = on_tensors[name], on_arrays.get(name)
             else:
                 raise TableError(f"{formula.place}: unknown name {name!r}")
-            self.on_tensors[name] = for_tensors
-            if for_arrays is None:
-                self.on_arrays = None
-            elif self.on_arrays is not None:
-                self.on_arrays[name] = for_arrays
+            self.on_tensors[name], kernels[name] = for_tensors, for_arrays
+        return kernels
+
+    def _put_on_arrays(self, formula: Formula, uses: _Uses, kernels: dict[str, Any]) -> None:
+        """A pointwise formula is one native call. See Note [Eager fusion]."""
+        source, names = uses.source, ["grad", *(x for x in self.tensors if x in uses.names)]
+        has_kernels = None not in kernels.values() and uses.attributes <= _ARRAY_ATTRIBUTES
+        if self.primitive.fused and "needs" not in uses.names and uses.computes:
+            text = function_source("formula", names, [f"return {source}"])
+            function, arguments = define("formula", text, self.on_tensors), ", ".join(names)
+            fused, plain = f"_fused_{formula.operands[0]}", f"_plain_{formula.operands[0]}"
+            kernels[fused] = Fused(lambda tensors, _: [function(*tensors)], Split(linear=1))
+            kernels[plain] = lambda *arrays: function(*[wrap(np.asarray(x)) for x in arrays])._data
+            suits = f"grad.size >= {FEW} and (_found := {fused}.run({arguments})) is not None"
+            source = f"_found if {suits} else {source if has_kernels else f'{plain}({arguments})'}"
+        elif not has_kernels or self.primitive.multiple:
+            self.on_arrays = None
+        if self.on_arrays is not None:
+            self.on_arrays |= kernels
+            self._array_sources[formula] = source
 
     def _is_several(self, name: str) -> bool:
         return self.primitive.multiple if name == "result" else self.primitive.variadic
@@ -159,7 +182,7 @@ class Specialised:
         body = [*self._unpacking(), f"return {tuple_source(saved)}"]
         return function_source("capture", ("needs", "operands", "params", "result", "keep"), body)
 
-    def _vjp_source(self) -> str:
+    def _vjp_source(self, sources: dict[Formula, str]) -> str:
         gradients = [f"grad_{name}" for name in self.primitive.operands]
         body = [" = ".join([*gradients, "None"])]
         for formula, uses in self.uses.items():
@@ -169,7 +192,9 @@ class Specialised:
                     value = f"saved[{position}]"
                     loaded = self._each(name, "load({})", value) if name in self.tensors else value
                     body.append(f"    {name} = {loaded}")
-            body.append(f"    {', '.join(f'grad_{o}' for o in formula.operands)} = {uses.source}")
+            body.append(
+                f"    {', '.join(f'grad_{o}' for o in formula.operands)} = {sources[formula]}"
+            )
         covered = {operand for formula in self.uses for operand in formula.operands}
         for name in sorted(set(self.primitive.operands) - covered):
             body += [f"if {self._wanted((name,))}:", f"    {self._refusal(name)}"]
@@ -180,12 +205,13 @@ class Specialised:
 
     def pointwise_jvps(self) -> tuple[Any, Any]:
         """A diagonal Jacobian is its own transpose. The second function is for arrays, or None."""
-        on_tensors = define("jvp", self._pointwise_source("{}"), self.on_tensors)
+        on_tensors = define("jvp", self._pointwise_source("{}", self._sources), self.on_tensors)
         if self.on_arrays is None:
             return on_tensors, None
-        return on_tensors, define("jvp", self._pointwise_source("{}._data"), self.on_arrays)
+        source = self._pointwise_source("{}._data", self._array_sources)
+        return on_tensors, define("jvp", source, self.on_arrays)
 
-    def _pointwise_source(self, value: str) -> str:
+    def _pointwise_source(self, value: str, sources: dict[Formula, str]) -> str:
         used = {name for uses in self.uses.values() for name in uses.names}
         body = [*self._unpacking(), "_total = None"]
         body += [f"{key} = {name}.{field}" for key, (name, field) in self.metadata.items()]
@@ -202,7 +228,7 @@ class Specialised:
                 alone = ("grad" if other == name else "None" for other in self.primitive.operands)
                 body += [f"    needs = {tuple_source(alone)}"]
             terms = ("_term" if other == name else "_" for other in formula.operands)
-            body += [f"    {', '.join(terms)} = {self.uses[formula].source}"]
+            body += [f"    {', '.join(terms)} = {sources[formula]}"]
             body += ["    _total = _term if _total is None else _total + _term"]
         parameters = ("tangents", "operands", "params", "result")
         return function_source("jvp", parameters, [*body, "return _total"])

@@ -1,4 +1,4 @@
-"""Runs a function that treats rows apart as one small program on many blocks of rows."""
+"""Compiles a function that treats rows apart for a block of them. See Note [Eager fusion]."""
 
 from __future__ import annotations
 
@@ -9,123 +9,180 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.native import runtime
+from dualgrad.compiler.graph import Graph, Node, reachable
+from dualgrad.compiler.native import jit, runtime
+from dualgrad.compiler.native.any_map import emit_map
+from dualgrad.compiler.native.any_rows import Blocks, Operand, Role, over_rows
+from dualgrad.compiler.native.elementwise import NATIVE_DTYPES
+from dualgrad.compiler.native.kernel import LIGHT_CYCLES
 from dualgrad.compiler.program import Program
 from dualgrad.compiler.trace.numbers import Number
 from dualgrad.compiler.trace.source import Miss, Source
 from dualgrad.compiler.trace.tracer import Tracer
 from dualgrad.core.codegen import define, function_source, tuple_source
-from dualgrad.core.modes import EAGER, using
-from dualgrad.core.tensor import Tensor, wrap
+from dualgrad.core.modes import EAGER, quiet, using
+from dualgrad.core.rows import Fused, Split
+from dualgrad.core.tensor import wrap
 from dualgrad.core.types import Array
 
 #: How many programs one signature may have, if it branches on a number or needs its value.
 MAX_PROGRAMS = 4
+#: How many signatures of one function are told apart in native code, which tries each in turn.
+MAX_CHAINED = 12
 #: The blocks' parts of a summed result may take this many elements more than the operands do.
 SPARE = 1 << 20
+#: A pointwise kernel is called on this many elements at a time.
+STRETCH = 1024
+_UNLIMITED = 1 << 62
+_NO_BLOCKS = Blocks(1, 1, 0, 0, False, False, 0)
 
-# (tensors, numbers) -> the results that have rows, and those that are sums over the rows.
-Function = Callable[[list[Tensor], list[Any]], tuple[list[Tensor], list[Tensor]]]
 
+class _Compiled:
+    """A function's kernel for one signature. That is None if it cannot be all native."""
 
-class _Blocked:
-    """A function compiled for one block. `run` is None if it cannot be all native."""
-
-    def __init__(self, function: Function, arrays: list[Array], count: int, numbers: Any) -> None:
-        source, tracer = Source(), Tracer()
-        names = [source.fresh() for _ in numbers]
-        stand_ins = [Number(x, name, name, source) for x, name in zip(numbers, names, strict=True)]
+    def __init__(
+        self, fused: Fused, arguments: Sequence[Operand], arrays: Sequence[Array], height: int
+    ) -> None:
+        source, tracer, self.split = Source(), Tracer(), fused.split
+        names = [source.fresh() for _ in fused.numbers]
+        numbers = [Number(x, n, n, source) for x, n in zip(fused.numbers, names, strict=True)]
         buffers = [tracer.add_input(array) for array in arrays]
         with using(EAGER.mode(False, False, False)), tracer:
-            with_rows, sums = function([wrap(array) for array in arrays], stand_ins)
-        outputs = [tracer.value_of(tensor._data) for tensor in (*with_rows, *sums)]
-        #: What one block gives. A sum counts as one row.
-        self.outputs = [(x._data.shape, x._data.dtype) for x in with_rows]
-        self.outputs += [((1, *x._data.shape), x._data.dtype) for x in sums]
-        self.sums = len(sums)
-        self.sum_size = sum(tensor.numel() for tensor in sums)
+            results = fused.function([wrap(array) for array in arrays], numbers)
+        outputs = [tracer.value_of(tensor._data) for tensor in results]
 
-        varying = tuple_source(f"{source.constant(np.array)}({name})" for name in tracer.numbers)
-        text = function_source("numbers", names, [*source.lines, f"return {varying}"])
-        #: From the call's numbers to the program's inputs for them, or to a `Miss`.
-        self.numbers = define("numbers", text, source.constants, remember=False)
-        self.run: Callable[..., int] | None = None
+        body = [*source.lines, f"return {tuple_source(tracer.numbers)}"]
+        #: From the call's numbers to the kernel's, or to a `Miss`.
+        self.numbers = define(
+            "numbers", function_source("numbers", names, body), source.constants, remember=False
+        )
+        self.arguments, self.dtypes = arguments, [x.dtype for x in tracer.numbers.values()]
+        self.kernel: jit.Code | None = None
+        self.others: list[Operand] = []
+        self.blocks = _NO_BLOCKS
         if tracer.obstacle or any(buffer.value is not buffer.first for buffer in buffers):
             return
         inputs = [*(buffer.first for buffer in buffers), *tracer.numbers.values()]
-        self.program = Program(tracer.graph, dict.fromkeys(inputs), outputs, {})
-        if self.program.calls is not None:
-            steps = [array.nbytes * (i < count) for i, array in enumerate(arrays)]
-            steps += [0] * len(tracer.numbers) + [x.size * x.dtype.itemsize for x in outputs] + [0]
-            self.run = runtime.over_blocks(self.program.calls, steps, self.program.arena_size)
+        if not all(node.dtype in NATIVE_DTYPES for node in outputs):
+            return
+        if self.split.dims is None:
+            self._as_map(tracer.graph, inputs, outputs)
+        elif all(node.size for node in outputs):
+            self._as_program(tracer.graph, inputs, outputs, height)
+
+    def _as_map(self, graph: Graph, inputs: list[Node], outputs: list[Node]) -> None:
+        shaped = {node for node in inputs if node.shape}
+        emitted = emit_map(inputs, outputs, graph.effects, jit.host())
+        if emitted is None or {x.shape for x in outputs} != {max(x.shape for x in inputs)}:
+            return
+        code, lanes = emitted
+        (self.kernel,) = jit.compile_functions([code], jit.host())
+        self.others = [Operand(Role.RESULT, node.dtype, ()) for node in outputs]
+        # A result has the shape of the operands that it depends on. A gradient's may be larger.
+        is_value, heavy = not self.split.linear, int(LIGHT_CYCLES / 2 / code.cycles)
+        broadcasts = not is_value or all(shaped <= {*reachable([x])} for x in outputs)
+        self.blocks = Blocks(
+            lanes, STRETCH // lanes, heavy, _UNLIMITED, broadcasts, True, _UNLIMITED
+        )
+
+    def _as_program(
+        self, graph: Graph, inputs: list[Node], outputs: list[Node], height: int
+    ) -> None:
+        program = self.program = Program(graph, dict.fromkeys(inputs), outputs, {})
+        if not program.calls:
+            return
+        cut = len(outputs) - self.split.sums
+        with_rows, sums = outputs[:cut], outputs[cut:]
+        self.kernel = runtime.in_turn(len(inputs) + len(outputs) + 2)
+        self.records = np.array(runtime.records(program.calls), np.int64)
+        self.others = [
+            *(Operand(Role.RESULT, node.dtype, node.shape[1:]) for node in with_rows),
+            *(Operand(Role.PARTS, node.dtype, node.shape) for node in sums),
+            _constant(program.constants),
+            Operand(Role.SCRATCH, np.dtype(np.uint8), (program.arena_size,)),
+            _constant(self.records),
+        ]
+        linear = self.split.count - self.split.linear
+        excess = (
+            sum(node.size for node in sums) - inputs[0].size - inputs[self.split.count - 1].size
+        )
+        most = SPARE // excess + 1 if excess > 0 else _UNLIMITED
+        heavy = max(2, int(LIGHT_CYCLES / 2 / (program.cycles + 1)))
+        self.blocks = Blocks(height, 1, heavy, most, False, False, linear if sums else _UNLIMITED)
+
+    def bound(self, numbers: Sequence[Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        constants = [*map(np.array, numbers, self.dtypes)]
+        operands = [*self.arguments, *map(_constant, constants), *self.others]
+        return over_rows(self.kernel, operands, self.blocks, otherwise, (self, constants))
 
 
-@functools.lru_cache(256)
-def _programs(*signature: Any) -> list[_Blocked]:
+def _constant(array: Array) -> Operand:
+    return Operand(Role.CONSTANT, array.dtype, (), array.ctypes.data)
+
+
+@functools.lru_cache(1024)
+def _programs(*signature: Any) -> list[_Compiled]:
     return []
 
 
-def run_blocks(
-    key: Any,
-    function: Function,
-    rows: Sequence[Array],
-    shared: Sequence[Array],
-    numbers: Sequence[float],
-    lead: int,
-    block: int,
-) -> list[Array] | None:
-    """The function's results, or None if the plain way has to compute them or raise its error.
+def _declined(*_: Array) -> None:
+    return None
 
-    The first `lead` dimensions of `rows` count the rows. `key` stands for the function.
-    """
-    leading, flat, signature = rows[0].shape[:lead], [], [key, len(rows)]
-    total = math.prod(leading)
-    for array in rows:
-        if array.shape[:lead] != leading:
-            return None
-        signature += (row := array.shape[lead:], array.dtype)
-        flat.append(np.ascontiguousarray(array).reshape(total, *row))
-    for array in shared:
-        signature += (array.shape, array.dtype)
-    height, shared = block * total // rows[0].size or 1, [np.asarray(x, order="C") for x in shared]
-    programs = _programs(*signature)
-    for blocked in programs:
-        if type(inputs := blocked.numbers(*numbers)) is not Miss:
-            break
+
+def _arguments(split: Split, arrays: Sequence[Array]) -> list[Operand] | None:
+    """What the arrays have in common with all others that one kernel can take."""
+    if split.dims is None:
+        return [Operand(Role.ROWS if x.ndim else Role.SHARED, x.dtype, ()) for x in arrays]
+    lead, rows, shared = arrays[0].ndim - split.dims, arrays[: split.count], arrays[split.count :]
+    if lead < 1 or any(x.shape[:lead] != arrays[0].shape[:lead] for x in rows):
+        return None
+    operands = [Operand(Role.ROWS, x.dtype, x.shape[lead:]) for x in rows]
+    return operands + [Operand(Role.SHARED, x.dtype, x.shape) for x in shared]
+
+
+def _example(array: Array, operand: Operand, height: int) -> Array:
+    """A block's worth of an argument, in memory of its own."""
+    if operand.role is Role.SHARED:
+        return np.array(array, order="C")
+    first = array[(0,) * (array.ndim - len(operand.shape))]
+    return np.array(np.broadcast_to(first, (height, *operand.shape)), order="C")
+
+
+def specialise(fused: Fused, *arrays: Array) -> Any:
+    """`fused.run`, for arrays that it has no code for yet."""
+    if not all(type(x) is np.ndarray and x.size for x in arrays):
+        return None
+    if (arguments := _arguments(fused.split, arrays)) is None:
+        return None
+    if (known := fused.known.get(signature := tuple(arguments))) is not None:
+        return known(*arrays)
+    if all(x.dtype in NATIVE_DTYPES for x in arrays):
+        bind = _kernel_for(fused, signature, arrays)
     else:
-        if len(programs) >= MAX_PROGRAMS:
-            return None
-        example = [*(_filled_up(x[:height], height) for x in flat), *map(np.array, shared)]
-        try:
-            blocked = _Blocked(function, example, len(rows), numbers)
-        except (RuntimeError, ValueError, IndexError):
-            return None  # The plain way raises it again, with the real shapes in its message.
-        programs.append(blocked)
-        inputs = blocked.numbers(*numbers)
-
-    (whole, rest), run = divmod(total, height), blocked.run
-    if run is None or whole * blocked.sum_size > rows[0].size + rows[-1].size + SPARE:
+        bind = functools.partial(over_rows, None, signature, _NO_BLOCKS)
+    if bind is None:
         return None
-    count, split = whole + (rest > 0), len(blocked.outputs) - blocked.sums
-    outputs = [np.empty((count * shape[0], *shape[1:]), dtype) for shape, dtype in blocked.outputs]
-    constants = blocked.program.constants
-    status = run(np.array(whole), *flat, *shared, *inputs, *outputs, constants) if whole else 0
-    if rest:
-        tails = [_filled_up(x[-rest:], height) for x in flat]
-        if blocked.sums:
-            tails[-1][rest:] = 0
-        ends = [x[len(x) // count * whole :] for x in outputs] if whole else outputs
-        status |= run(_ONE, *tails, *shared, *inputs, *ends, constants)
-    if status:
+    known = bind(_declined)
+    if len(fused.known) < MAX_CHAINED:
+        fused.known[signature], fused.run = known, bind(fused.run)
+    return known(*arrays)
+
+
+def _kernel_for(
+    fused: Fused, arguments: tuple[Operand, ...], arrays: Sequence[Array]
+) -> functools.partial[Any] | None:
+    programs = _programs(fused.key, fused.split, arguments)
+    for compiled in programs:
+        if type(numbers := compiled.numbers(*fused.numbers)) is not Miss:
+            return functools.partial(compiled.bound, numbers)
+    if len(programs) >= MAX_PROGRAMS:
         return None
-    results = [x[:total].reshape(leading + x.shape[1:]) for x in outputs[:split]]
-    return results + [np.asarray(np.add.reduce(x)) for x in outputs[split:]]
-
-
-def _filled_up(rows: Array, height: int) -> Array:
-    """A whole block, in which the last row repeats."""
-    return rows.take(_positions(height), 0, None, "clip")
-
-
-_positions = functools.lru_cache(64)(np.arange)
-_ONE = np.array(1)
+    size = math.prod(arguments[0].shape)
+    height = 2 if fused.split.dims is None else fused.split.block // size or 1
+    example = [_example(*pair, height) for pair in zip(arrays, arguments, strict=True)]
+    try:
+        compiled = quiet().run(_Compiled, fused, arguments, example, height)  # In no one's context.
+    except (RuntimeError, ValueError, IndexError):
+        return None  # The plain way raises it again, with the real shapes in its message.
+    programs.append(compiled)
+    return functools.partial(compiled.bound, compiled.numbers(*fused.numbers))

@@ -1,177 +1,205 @@
-"""Native code for large operators in eager mode. See Note [Eager fusion]."""
+"""Operators as native code in eager mode. See Note [Eager fusion]."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from dualgrad.autograd.buffer import dense
 from dualgrad.autograd.rule import Rule
-from dualgrad.autograd.saved import load_array
 from dualgrad.autograd.tape import Tape, pull_back
-from dualgrad.compiler.blocks import run_blocks
+from dualgrad.compiler.blocks import specialise
 from dualgrad.compiler.native.any_product import product
+from dualgrad.compiler.native.any_reduction import reduction
 from dualgrad.core.aliasing import refresh
+from dualgrad.core.dtypes import get_default_dtype
 from dualgrad.core.modes import EAGER, current_mode, using
-from dualgrad.core.primitive import Family, Params, Primitive
-from dualgrad.core.rows import ELEMENTS, Rows
+from dualgrad.core.primitive import Family, Params, Primitive, results_of
+from dualgrad.core.rows import Fused, Rows, Split
 from dualgrad.core.tensor import Tensor, wrap
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, DType
 
-__all__ = ["call_composite", "product", "run_formula", "run_primitive"]
-
-Results = tuple[list[Tensor], list[Tensor]]
+__all__ = ["call_composite", "product", "reduction", "run_primitive", "specialise"]
 
 
-def _split(rows: Rows, arrays: Sequence[Array], dims: int | None) -> tuple[int, int] | None:
-    """How many dimensions count the rows, and how many operands have them."""
-    first = arrays[0]
-    if first.dtype.char not in "fd" or dims is None or dims >= first.ndim or not first.size:
+def _run(fused: Fused, arrays: list[Array]) -> Any:
+    """`fused.run`, with its sums finished."""
+    count, sums = fused.split.count, fused.split.sums
+    if count:
+        arrays[count:] = [np.asarray(x, order="C") for x in arrays[count:]]
+    results = fused.run(*arrays)
+    if not sums or results is None:
+        return results
+    if type(results) is not tuple:
+        return _total(results)
+    return (*results[:-sums], *map(_total, results[-sums:]))
+
+
+def _total(parts: Array) -> Array:
+    return parts[0, ...] if len(parts) == 1 else np.asarray(np.add.reduce(parts))
+
+
+def run_primitive(primitive: Primitive, rows: Rows, *args: Any) -> Array | None:
+    """The kernel of a primitive that has rows."""
+    size = len(primitive.operands)
+    arrays, dims = list(args[:size]), rows.dims(*args)
+    if dims is None or any(x.dtype is not args[0].dtype or x.dtype.kind != "f" for x in arrays):
         return None
-    if rows.dims is not None:
-        return first.ndim - dims, rows.count
-    count = sum(array.shape == first.shape for array in arrays)
-    in_order = all(array.flags.c_contiguous for array in arrays)  # Results keep other orders.
-    return (first.ndim, count) if in_order and not any(x.ndim for x in arrays[count:]) else None
+    result: Array | None = _run(_fused_primitive(primitive, rows, dims, args[size:]), arrays)
+    return result
 
 
-def run_primitive(primitive: Primitive, *args: Any) -> Array:
-    """A primitive's kernel, for a large first operand."""
-    rows, size = primitive.rows or ELEMENTS, len(primitive.operands)
-    arrays, params = [np.asarray(x) for x in args[:size]], args[size:]
-    split = _split(rows, arrays, rows.dims(*args) if rows.dims else 0)
-    if split is None or any(array.dtype is not arrays[0].dtype for array in arrays):
-        return primitive.kernel(*args)
-
-    def function(tensors: list[Tensor], _: Any) -> Results:
-        results = [primitive.call(*tensors, *params)]
-        return ([], results) if rows.summed else (results, [])
-
-    (lead, count), key = split, (primitive, params)
-    results = run_blocks(key, function, arrays[:count], arrays[count:], (), lead, rows.block)
-    return primitive.kernel(*args) if results is None else results[0]
+@functools.lru_cache(256)
+def _fused_primitive(primitive: Primitive, rows: Rows, dims: int, params: Params) -> Fused:
+    split = Split(dims, rows.count, rows.block, rows.summed, rows.summed)
+    return Fused(lambda tensors, _: [primitive.call(*tensors, *params)], split, (primitive, params))
 
 
-def run_formula(rule: Rule, needs: Any, grad: Array, saved: tuple[Any, ...]) -> list[Any] | None:
-    """A pointwise primitive's gradients in one pass, if all that it saved has their shape."""
-    end = 1 + len(needs)
-    places = [i for i in range(end) if saved[i] is not None]
-    arrays = [*(load_array(saved[i]) for i in places), grad]
-    wanted = tuple([True if need else None for need in needs])
-    if _split(ELEMENTS, arrays, 0) != (grad.ndim, len(arrays)):
-        return None
-
-    def function(tensors: list[Tensor], _: Any) -> Results:
-        given = dict(zip(places, tensors, strict=False))
-        grads = rule.vjp(
-            wanted, tensors[-1], (*map(given.get, range(end)), *saved[end:]), lambda x: x
-        )
-        return [g for g in grads if g is not None], []
-
-    key = (rule, wanted, *places, saved[end:])
-    return _spread(run_blocks(key, function, arrays, (), (), grad.ndim, ELEMENTS.block), wanted)
+_TENSOR, _NUMBER = object(), object()
 
 
-def _spread(results: list[Array] | None, wanted: Sequence[Any]) -> list[Any] | None:
-    remaining = iter(results or ())
-    return None if results is None else [next(remaining) if each else None for each in wanted]
+@dataclass(frozen=True)
+class _Use:
+    """A call of a composite, less its tensors and numbers, for which its template has marks."""
 
-
-class _Use(NamedTuple):
-    """A call of a composite, less its tensors and floats, whose types stand in their places."""
-
-    function: Callable[..., Tensor]
-    template: tuple[Any, ...]
+    function: Callable[..., Any]
     keywords: tuple[str, ...]
+    template: tuple[Any, ...]
 
-    def __call__(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Tensor:
-        sources: dict[type, Any] = {Tensor: iter(tensors), float: iter(numbers)}
-        values = [next(sources[x]) if x is Tensor or x is float else x for x in self.template]
+    def __call__(self, tensors: Sequence[Tensor], numbers: Sequence[Any]) -> Sequence[Tensor]:
+        sources = {_TENSOR: iter(tensors), _NUMBER: iter(numbers)}
+        values = [next(sources[x]) if x in sources else x for x in self.template]
         split = len(values) - len(self.keywords)
-        return self.function(
-            *values[:split], **dict(zip(self.keywords, values[split:], strict=True))
-        )
+        named = dict(zip(self.keywords, values[split:], strict=True))
+        return results_of(self.function(*values[:split], **named))
 
-    def results(self, tensors: list[Tensor], numbers: Sequence[Any]) -> Results:
-        return [self(tensors, numbers)], []
-
-    def gradients(self, needs: Any, grad: Tensor, tensors: Sequence[Tensor], numbers: Any) -> Any:
+    def gradients(
+        self, needs: Any, grads: Sequence[Tensor | None], tensors: Sequence[Tensor], numbers: Any
+    ) -> list[Tensor | None]:
         """By the plain definition, which is computed again."""
         with Tape() as tape:
             watched = [tape.watch(x) if need else x for x, need in zip(tensors, needs, strict=True)]
             leaves = [tape.node_of(x) for x in watched]
-            root = tape.node_of(self(watched, numbers))
-        return pull_back([root], [grad], leaves)
+            roots = [tape.node_of(result) for result in self(watched, numbers)]
+        return pull_back(roots[: len(grads)], grads, leaves)
 
 
 def call_composite(
-    function: Callable[..., Tensor], rows: Rows, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Tensor:
-    """A composite, for a large first operand: one program forward, and one backward."""
-    tensors, numbers, template = [], [], []
-    for value in (*args, *kwargs.values()):
+    function: Callable[..., Any], rows: Rows | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """One native call forward and one backward, or None for the plain way."""
+    tensors, arrays, edges, numbers, template = [], [], [], [], []
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        kind = type(value)
         if isinstance(value, Tensor):
-            if refresh(value)._tags:
-                return function(*args, **kwargs)
+            if (value if value._view is None else refresh(value))._tags:
+                return None
             tensors.append(value)
-            value = Tensor
-        elif isinstance(value, (float, np.floating)):
-            numbers.append(float(value))
-            value = float
-        template.append(tuple(value) if type(value) is list else value)
-    arrays, use = [x._data for x in tensors], _Use(function, tuple(template), tuple(kwargs))
-    if (split := _split(rows, arrays, rows.dims(*args, **kwargs) if rows.dims else 0)) is None:
-        return function(*args, **kwargs)
-    lead, count = split
-    results = run_blocks(
-        use, use.results, arrays[:count], arrays[count:], numbers, lead, rows.block
-    )
-    if results is None:
-        return function(*args, **kwargs)
-    result, edges = wrap(results[0]), tuple([x._node for x in tensors])
-    if current_mode().grad and any(edges):
-        _rule_of(function).record(edges, tensors, (use, numbers, lead, count, rows.block), result)
+            arrays.append(value._data)
+            edges.append(value._node)
+            value = _TENSOR
+        elif kind is float or isinstance(value, np.floating):
+            numbers.append(float(value).hex())  # As a key, this tells the two zeros apart.
+            value = _NUMBER
+        elif kind is int and rows is None and abs(value) < 2**31:
+            numbers.append(value)
+            value = _NUMBER
+        template.append(tuple(value) if kind is list else value)
+    if not tensors:
+        return None
+    dims = None
+    if rows is not None:
+        suits = arrays[0].size >= rows.least and arrays[0].dtype.kind == "f"
+        if not suits or (dims := rows.dims(*args, **kwargs)) is None:
+            return None
+    try:
+        settings = (dims, get_default_dtype(), tuple(kwargs), tuple(numbers))
+        fused = _fused_composite(function, rows, *settings, *template)
+    except TypeError:  # An argument that cannot be hashed.
+        return None
+    data = _run(fused, arrays)
+    if data is None:
+        return None
+    several = type(data) is tuple
+    result = tuple(map(wrap, data)) if several else wrap(data)
+    if any(edges) and current_mode().grad:
+        _rule_of(function, several).record(tuple(edges), tensors, (fused,), result)
     return result
 
 
+@functools.lru_cache(1024, typed=True)
+def _fused_composite(
+    function: Callable[..., Any],
+    rows: Rows | None,
+    dims: int | None,
+    default: DType,
+    keywords: tuple[str, ...],
+    numbers: tuple[str | int, ...],
+    *template: Any,
+) -> Fused:
+    split = Split(dims, rows.count, rows.block) if rows else Split()
+    use = _Use(function, keywords, template)
+    values = [float.fromhex(x) if isinstance(x, str) else x for x in numbers]
+    return Fused(use, split, (use, default, *map(type, (*template, *values))), values)
+
+
+@functools.lru_cache(1024)
+def _fused_gradient(forward: Fused, wanted: tuple[bool, ...], given: tuple[int, ...]) -> Fused:
+    """It takes the operands that have rows, the `given` results' gradients, then the others."""
+    use, count = forward.function, forward.split.count or len(wanted)
+    assert isinstance(use, _Use)
+
+    def function(tensors: list[Tensor], numbers: list[Any]) -> list[Tensor]:
+        end = count + len(given)
+        own, seeds = (
+            [*tensors[:count], *tensors[end:]],
+            dict(zip(given, tensors[count:end], strict=True)),
+        )
+        found = use.gradients(wanted, [*map(seeds.get, range(given[-1] + 1))], own, numbers)
+        triples = zip(found, own, wanted, strict=True)
+        return [x.new_zeros(x.shape) if g is None else g for g, x, need in triples if need]
+
+    split = replace(forward.split, linear=len(given))
+    if split.count:
+        split = replace(split, count=count + len(given), sums=sum(wanted[count:]))
+    return Fused(function, split, (forward.key, wanted, given), forward.numbers)
+
+
 class _CompositeRule(Rule):
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    def __init__(self, function: Callable[..., Any], several: bool) -> None:
         name = function.__name__.lstrip("_")
-        self.primitive = Primitive(name, function, Family(), ["inputs"], variadic=True)
+        self.primitive = Primitive(
+            name, function, Family(), ["inputs"], variadic=True, multiple=several
+        )
         self.vjp_arrays = self._vjp_natively
 
     def capture(self, needs: Any, operands: Any, params: Params, result: Any, keep: Any) -> Any:
         return None, tuple(map(keep, operands)), *params
 
-    def vjp(self, needs: Any, grad: Tensor, saved: Any, load: Any) -> Any:
-        _, operands, use, numbers, *_ = saved
-        return use.gradients(needs, grad, [load(x) for x in operands], numbers)
+    def vjp(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
+        _, operands, fused = saved
+        tensors = [load(x) for x in operands]
+        return fused.function.gradients(needs, results_of(grad), tensors, fused.numbers)
 
-    @staticmethod
-    def _vjp_natively(needs: Any, grad: Array, saved: Any, load: Any) -> Any:
-        _, operands, use, numbers, lead, count, block = saved
+    def _vjp_natively(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
+        _, operands, fused = saved
         arrays, wanted = [load(x) for x in operands], tuple([need is not None for need in needs])
-
-        def function(tensors: list[Tensor], numbers: Any) -> Results:
-            own = [*tensors[:count], *tensors[count + 1 :]]
-            found = zip(use.gradients(wanted, tensors[count], own, numbers), own, strict=True)
-            grads = {
-                i: x.new_zeros(x.shape) if g is None else g
-                for i, (g, x) in enumerate(found)
-                if wanted[i]
-            }
-            return [g for i, g in grads.items() if i < count], [
-                g for i, g in grads.items() if i >= count
-            ]
-
-        rows, shared = [*arrays[:count], grad], arrays[count:]
-        results = run_blocks((use, wanted), function, rows, shared, numbers, lead, block)
+        grads = (
+            {i: dense(grad[i]) for i in sorted(grad)} if type(grad) is dict else {0: dense(grad)}
+        )
+        count = fused.split.count or len(arrays)
+        gradient = _fused_gradient(fused, wanted, tuple(grads))
+        results = _run(gradient, [*arrays[:count], *grads.values(), *arrays[count:]])
         if results is not None:
-            return _spread(results, wanted)
+            remaining = iter(results if type(results) is tuple else (results,))
+            return [next(remaining) if need else None for need in wanted]
+        seeds = [wrap(grads[i]) if i in grads else None for i in range(max(grads) + 1)]
         with using(EAGER.mode(False, False, False)):
-            plain = use.gradients(wanted, wrap(grad), list(map(wrap, arrays)), numbers)
+            plain = fused.function.gradients(wanted, seeds, [*map(wrap, arrays)], fused.numbers)
         return [None if g is None else g._data.view() for g in plain]
 
 

@@ -64,6 +64,7 @@ class Program:
         self.run: Stage = stages[0] if len(stages) == 1 else _in_turn(stages)
         #: All its kernels, if nothing runs in NumPy.
         self.calls = calls if len(stages) == 1 else None
+        self.cycles = sum(kernel.cycles for kernel in everything)
         self.summary = list(_summary(steps, self.arena_size))
 
     def new_arena(self) -> Array:

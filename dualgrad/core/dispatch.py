@@ -12,6 +12,7 @@ from dualgrad.core.aliasing import mark_view, refresh
 from dualgrad.core.codegen import define, function_source, tuple_source
 from dualgrad.core.modes import Mode, current_mode, observer, quiet, reset_mode, set_mode
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
+from dualgrad.core.rows import FEW
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 
 
@@ -73,7 +74,8 @@ def entry_point(primitive: Primitive) -> Callable[..., Any]:
         raise ValueError(f"there is already a primitive named {primitive.name!r}")
 
     def specialise() -> Callable[..., Any]:
-        namespace.update(_NAMES, _kernel=primitive.eager_kernel, family=primitive.family)
+        kernel = primitive.kernel if primitive.fused else primitive.eager_kernel
+        namespace.update(_NAMES, _kernel=kernel, _fused=primitive.fused, family=primitive.family)
         function.__code__ = define("call", _entry_source(primitive), namespace).__code__
         return function
 
@@ -118,19 +120,24 @@ def _entry_source(primitive: Primitive) -> str:
             body += [f"result._storage = storage_of({names[0]})"]
     else:
         arrays = tuple_source(f"{name}._data" for name in names)
-        body += [
+        in_numpy = [
             "try:",
             f"    _data = quiet().run(_kernel, {arguments})",
             "except ValueError:",
             f"    primitive.explain({arrays})",
             "    raise",
+            *["if type(_data) is not ndarray: _data = asarray(_data)"] * (not primitive.multiple),
         ]
+        if primitive.fused:
+            small = " and ".join(f"{name}._data.size < {FEW}" for name in names)
+            body += [f"if {small} or (_data := _fused.run({arguments})) is None:"]
+        body += [f"    {line}" if primitive.fused else line for line in in_numpy]
         if primitive.multiple:
             body += ["result = tuple([wrap(asarray(each)) for each in _data])"]
         else:
             body += [
                 "result = new(Tensor)",
-                "result._data = _data if type(_data) is ndarray else asarray(_data)",
+                "result._data = _data",
                 "result._node = result._tags = result._view = None",
                 "result._storage = result._grad = None",
             ]

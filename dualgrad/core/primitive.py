@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualgrad.core.modes import Ground, quiet
-from dualgrad.core.rows import Rows, native
+from dualgrad.core.rows import FEW, Fused, Rows, Split, native
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 
@@ -32,6 +32,8 @@ class Family:
     has_effect = False
     #: Whether the result's shape depends on the operands' values.
     dynamic_shape = False
+    #: Whether each result depends only on the operands' elements at the same place.
+    is_pointwise = False
 
     def preamble(self, primitive: Primitive) -> list[str]:
         """Lines of Python that start each call, to bring the operands to what the kernel takes."""
@@ -106,18 +108,24 @@ class Primitive:
         return rule_for(self)
 
     @cached_property
+    def fused(self) -> Fused | None:
+        """The native code of a pointwise kernel. See Note [Eager fusion]."""
+        if self.family.is_pointwise and not (self.params or self.own_table):
+            return Fused(lambda tensors, _: [self.call(*tensors)], Split())
+        return None
+
+    @cached_property
     def eager_kernel(self) -> Callable[..., Any]:
-        """The kernel, or for large operands its native code if it has `rows`."""
-        if self.rows is None:
-            return self.kernel
-        kernel, rows = self.kernel, self.rows
+        """The kernel, or for large operands its native code if it has any."""
+        kernel, rows, fused = self.kernel, self.rows, self.fused
 
         def by_size(*args: Any) -> Any:
-            if getattr(args[0], "size", 0) < rows.least:
-                return kernel(*args)
-            return native().run_primitive(self, *args)
+            result = None
+            if getattr(args[0], "size", 0) >= (rows.least if rows else FEW):
+                result = fused.run(*args) if fused else native().run_primitive(self, rows, *args)
+            return kernel(*args) if result is None else result
 
-        return by_size
+        return by_size if rows or fused else kernel
 
     def bind(self, operands: Sequence[Tensor], params: Params) -> Any:
         """Call the primitive under the current interpreter."""

@@ -1,41 +1,80 @@
-"""Marks the operators that eager mode runs as native code when their operands are large.
+"""Marks the functions that eager mode runs as native code.
 
 Note [Eager fusion]
-Such an operator treats each row of its leading dimensions alone. Its plain definition is compiled
-once for a block of rows, and that program runs over as many blocks as there are. So nothing is
-written twice, a new number of rows compiles nothing, and the path depends on the arguments alone.
+Such a function treats each row of its leading dimensions alone; for a pointwise one, a row is an
+element. Its plain definition is traced and compiled once, for a block of rows, and that code runs
+over as many blocks as there are. So nothing is written twice, a new number of rows compiles
+nothing, and the path depends on the arguments alone. Wherever native code declines, as for complex
+numbers or after a failed check, the plain definition runs.
+
+A pointwise definition is traced on two elements, so it must not look at its operands' shapes.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from dualgrad.core.modes import current_mode
+from dualgrad.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+#: A primitive or its formula takes native code from this many elements. A script that has only
+#: smaller tensors would gain nothing by the wait for the compiler.
+FEW = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """How an operator divides into rows. The default suits a pointwise one."""
+    """How an operator that is not pointwise divides into rows."""
 
     #: From the call's arguments to the dimensions in one row, or to None for the plain way.
-    dims: Callable[..., int | None] | None = None
+    dims: Callable[..., int | None]
     #: How many of the leading operands have rows. All rows share the others.
     count: int = 1
     #: Whether the result has no rows but is their sum. It must be linear in the last operand.
     summed: bool = False
-    #: The elements in the first operand from which native code is worth its fixed cost.
+    #: The elements in the first operand from which it is worth compiling for a size of row.
     least: int = 1 << 15
     #: About how many of them a block has, which keeps its intermediates in the nearest caches.
     block: int = 4096
 
 
-ELEMENTS = Rows()
+@dataclass(frozen=True)
+class Split:
+    """How one call divides into rows. The default is pointwise."""
+
+    #: The dimensions in a row of the first operand, and how many operands have rows.
+    dims: int | None = None
+    count: int = 0
+    block: int = 0
+    #: How many of the last results are sums over the rows.
+    sums: int = 0
+    #: How many of the last operands with rows it is linear in, as a gradient is.
+    linear: int = 0
+
+
+class Fused:
+    """`run(*arrays)` gives a function's result, a tuple of several, or None for the plain way."""
+
+    __slots__ = ("function", "key", "known", "numbers", "run", "split")
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        split: Split,
+        key: Hashable = None,
+        numbers: Sequence[float] = (),
+    ) -> None:
+        #: It takes tensors and `numbers`. Those with one `key` differ only in their numbers.
+        self.function, self.key, self.numbers = function, key or function, numbers
+        self.split = split
+        self.known: dict[object, Callable[..., Any]] = {}
+        self.run: Callable[..., Any] = lambda *arrays: native().specialise(self, *arrays)
 
 
 @functools.cache
@@ -44,15 +83,21 @@ def native() -> Any:
     return importlib.import_module("dualgrad.compiler.eager")
 
 
-def fused(rows: Rows = ELEMENTS) -> Callable[[F], F]:
-    """Mark a composite whose first parameter is `input`. See Note [Eager fusion]."""
+def fused(rows: Rows | None = None) -> Callable[[F], F]:
+    """Mark a composite that returns a tensor or a tuple of several. See Note [Eager fusion].
+
+    Without `rows` it is pointwise, and native at any size. Its floats, and then its integers too,
+    may change from call to call. Each value of any other argument is compiled for.
+    """
 
     def decorate(function: F) -> F:
         @functools.wraps(function)
-        def call(input: Any, *args: Any, **kwargs: Any) -> Any:
-            if current_mode().eager and getattr(input._data, "size", 0) >= rows.least:
-                return native().call_composite(function, rows, (input, *args), kwargs)
-            return function(input, *args, **kwargs)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if current_mode().eager:
+                result = native().call_composite(function, rows, args, kwargs)
+                if result is not None:
+                    return result
+            return function(*args, **kwargs)
 
         return cast(F, call)
 

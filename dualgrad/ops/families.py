@@ -56,7 +56,7 @@ class Pointwise(Broadcasting):
     `conditions` counts leading operands that are boolean and take no part in promotion.
     """
 
-    operand_type = "Operand"
+    operand_type, is_pointwise = "Operand", True
     #: The generated preamble reaches it through the family.
     constant = staticmethod(promotion.constant)
     long = dtypes.int64.numpy

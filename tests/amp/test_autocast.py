@@ -27,6 +27,7 @@ def equal(got, want):
     dg.testing.assert_close(got, want, rtol=0, atol=0)
 
 
+@pytest.mark.usefixtures("unfused")
 @pytest.mark.parametrize("op", [op for op in OPS if "f" in op.dtypes], ids=str)
 def test_only_products_lose_precision(op):
     source = EXPORTS[op.name].source if op.name in EXPORTS else op.function().__wrapped__

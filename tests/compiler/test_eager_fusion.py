@@ -6,9 +6,8 @@ import dualgrad.nn.functional as F
 import pytest
 
 import dualgrad as dg
-from dualgrad.compiler import blocks, eager
 from dualgrad.compiler.native import jit
-from tests.helpers import assert_close
+from tests.helpers import assert_close, in_numpy
 
 LARGE = (7, 4999)
 CASES = {
@@ -40,14 +39,12 @@ def derivatives(function, args):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_agrees_with_the_plain_definition(name, monkeypatch):
+def test_agrees_with_the_plain_definition(name):
     function, shapes = CASES[name]
     args = [dg.randn(shape, dtype=dg.float64, requires_grad=True) for shape in shapes]
-    blocks._programs.cache_clear()
     got = derivatives(function, args)
-    assert blocks._programs.cache_info().currsize
-    monkeypatch.setattr(eager, "run_blocks", lambda *_: None)
-    assert_close(got, derivatives(function, args), 1e-9)
+    with in_numpy():
+        assert_close(got, derivatives(function, args), 1e-9)
 
 
 @pytest.mark.parametrize("dtype", [dg.float32, dg.float64])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dualgrad as dg
 from dualgrad.compiler.native import jit
 from dualgrad.compiler.native.kernel import Target
-from tests.helpers import assert_close
+from tests.helpers import assert_close, in_numpy
 
 HOST = jit.host()
 TARGETS = {"host": HOST}
@@ -43,6 +43,11 @@ def native(function, *args):
     result = compiled(*args)
     assert " 0 in NumPy" in compiled._log[1]
     return result
+
+
+def plain(function, *args):
+    with in_numpy():
+        return function(*args)
 
 
 def every_kind_of_float(dtype):
@@ -124,9 +129,9 @@ def test_reductions(shape, target):
         return found, [(whole.amin(dim), (x > 0).sum(dim)) for dim in dims]
 
     x, whole = dg.randn(shape, dtype=dg.float64), dg.randint(-9, 9, shape)
-    assert_close(native(function, x, whole), function(x, whole))
+    assert_close(native(function, x, whole), plain(function, x, whole))
     x.view(-1)[3] = np.nan
-    assert_close(native(function, x, whole), function(x, whole))
+    assert_close(native(function, x, whole), plain(function, x, whole))
 
 
 @st.composite
@@ -151,7 +156,7 @@ def test_convolutions_and_their_adjoints(case):
         return y, pull(y.sin())
 
     x, w = (dg.randn(shape, dtype=dg.float64) for shape in shapes)
-    assert_close(native(function, x, w), function(x, w))
+    assert_close(native(function, x, w), plain(function, x, w))
 
 
 @pytest.mark.parametrize(
@@ -164,7 +169,7 @@ def test_max_pooling_with_ties_and_nan(options):
     x = dg.tensor(
         np.random.default_rng(0).choice([-np.inf, -np.inf, 0, 1, 1, np.nan], (2, 3, 7, 19))
     )
-    assert_close(native(function, x), function(x))
+    assert_close(native(function, x), plain(function, x))
 
 
 @pytest.mark.parametrize("dtype", [dg.float32, dg.float64, dg.bool])
@@ -174,7 +179,7 @@ def test_transposing_copies(dtype, target):
 
     shapes = [(17, 1, 16), (35, 3, 21), (3, 5, 40), (201, 2, 333)]
     tensors = [dg.randn(shape).relu().to(dtype) for shape in shapes]
-    assert_close(native(function, tensors), function(tensors))
+    assert_close(native(function, tensors), plain(function, tensors))
 
 
 def test_eager_products(target):
@@ -194,7 +199,7 @@ def test_nan_and_infinity_survive_simplification():
         return x * 0, x - x, x / x, x.relu(), x.maximum(x.flip(0)), 1 / (x + 0), x == x
 
     x = dg.tensor([np.nan, np.inf, -np.inf, -0.0, 1.0])
-    assert_close(native(function, x), function(x))
+    assert_close(native(function, x), plain(function, x))
 
 
 def test_a_repeated_body_is_compiled_once():
@@ -204,7 +209,7 @@ def test_a_repeated_body_is_compiled_once():
         return x
 
     x, before = dg.randn(21, dtype=dg.float64), set(jit._compiled)
-    assert_close(native(function, x), function(x))
+    assert_close(native(function, x), plain(function, x))
     assert len(set(jit._compiled) - before) <= 6
 
 
@@ -214,7 +219,7 @@ def test_a_loop_that_uses_its_counter_stops_adding_kernels():
         return dg.stack(rows)
 
     x, before = dg.randn(5, dtype=dg.float64), set(jit._compiled)
-    assert_close(native(function, x), function(x))
+    assert_close(native(function, x), plain(function, x))
     assert len(set(jit._compiled) - before) < 80
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import dualgrad as dg
 from dualgrad.compiler import variant
+from tests.helpers import in_numpy
 
 DTYPES = [dg.float32, dg.float64, dg.int32, dg.int64, dg.bool]
 SIZES = [1, 2, 3, 5, 7, 8, 17, 33, 67]
@@ -158,7 +159,9 @@ def check(specifications, program):
         patch.setattr(variant.Program, "new_arena", lambda p: memory.empty([p.arena_size], "u1"))
         for seed in (0, 1):
             ours, theirs = ([argument(memory, *x, seed) for x in specifications] for _ in range(2))
-            got, want = compiled(*ours), run(program, *theirs)
+            got = compiled(*ours)
+            with in_numpy():
+                want = run(program, *theirs)
             compiled._function = None  # From now on only native code can answer.
             for a, b in zip((*got, *ours), (*want, *theirs), strict=True):
                 np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True)

@@ -8,8 +8,7 @@ import scipy.special
 
 import dualgrad as dg
 from dualgrad import functional as F
-from dualgrad.compiler import eager
-from tests.helpers import assert_close
+from tests.helpers import assert_close, in_numpy
 
 
 def assert_same_bits(got, want):
@@ -117,7 +116,7 @@ FUSED = {
 
 
 @pytest.mark.parametrize("name", FUSED)
-def test_native_composites_agree_with_their_plain_definitions(name, monkeypatch):
+def test_native_composites_agree_with_their_plain_definitions(name):
     args = [dg.randn(67, 6, 9, 10, dtype=dg.float64, requires_grad=True) for _ in range(2)]
 
     def results():
@@ -125,8 +124,8 @@ def test_native_composites_agree_with_their_plain_definitions(name, monkeypatch)
         return y, dg.autograd.grad(y, args, y.detach().cos(), materialize_grads=True)
 
     got = results()
-    monkeypatch.setattr(eager, "run_blocks", lambda *_: None)
-    assert_close(got, results(), 1e-9)
+    with in_numpy():
+        assert_close(got, results(), 1e-9)
 
 
 def test_a_native_step_gives_contiguous_states():

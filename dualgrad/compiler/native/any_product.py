@@ -1,90 +1,145 @@
 """A matrix product of any size, for eager mode.
 
-It runs on dualgrad's own threads, which, unlike BLAS's, never wait for one that is not running. The
-last tile and the last panel overlap the ones before, and write the same values again.
+It runs on dualgrad's own threads, which, unlike BLAS's, never wait for one that is not running.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.native import jit, runtime
+from dualgrad.compiler.native import arrays, jit, threads
 from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import Kernel, Target
-from dualgrad.compiler.native.tiles import TILES_PER_UNIT, Tiling
-from dualgrad.core.types import Array
+from dualgrad.compiler.native.kernel import LIGHT_CYCLES, Kernel, Target
+from dualgrad.compiler.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Tiling
+from dualgrad.compiler.native.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
 
-#: A panel holds the whole depth. Deeper products are left to BLAS.
-MAX_DEPTH = 2048
+#: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
+THIN = 3
 
-
-def product(left: Array, right: Array) -> Array | None:
-    """`left @ right` of two float32 or float64 arrays, or None if their shapes do not suit."""
-    (rows, depth), columns, size = left.shape[-2:], right.shape[-1], left.itemsize
-    if size not in right.strides[-2:]:
-        right = np.ascontiguousarray(right)
-    run, height, width, _ = _compiled(left.dtype, right.strides[-1] == size, jit.host())
-    if width // 4 <= columns < width:
-        widened = np.zeros((*right.shape[:-1], width), right.dtype)
-        widened[..., :columns] = right
-        result = product(left, widened)
-        return None if result is None else result[..., :columns].copy()
-    if rows < height or columns < width or depth > MAX_DEPTH or max(left.ndim, right.ndim) > 4:
-        return None
-    batch = left.shape[:-2]
-    if batch != right.shape[:-2]:
-        batch = np.broadcast_shapes(batch, right.shape[:-2])
-        left, right = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (left, right))
-    result, unused = np.empty((*batch, rows, columns), left.dtype), (0,) * (2 - len(batch))
-    tiles, panels = -(-rows // height), -(-columns // width)
-    blocks = -(-tiles // TILES_PER_UNIT)
-    counts = (math.prod(batch) * blocks * panels, blocks, tiles, panels, (1, *batch)[-1])
-    sizes = (*counts, rows, columns, depth, *unused, *left.strides, *unused, *right.strides)
-    run(np.array(sizes), left, right, result)
-    return result
+_KERNEL, _DTYPE, _ITEM, _HEIGHT, _WIDTH, _HEAVY = range(6)
+# A job: these words, the strides of either matrix in elements, and a walk over either batch.
+_RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _STRIDES, _WALKS = *range(6), 9
 
 
 @cache
-def _compiled(
-    dtype: np.dtype[Any], by_rows: bool, target: Target
-) -> tuple[Callable[..., int], int, int, Any]:
+def product(dtype: np.dtype[Any]) -> Callable[..., Any]:
+    """`left @ right` for float32 or float64, which gives None if the shapes do not suit."""
+    code, tiling = _kernel(dtype, jit.host())
+    threads.start_workers()
+    heavy = LIGHT_CYCLES * tiling.lanes
+    table = [code.address, id(dtype), dtype.itemsize, tiling.height, tiling.width, heavy]
+    return arrays.builtin(_entry, table, code)
+
+
+def _walks(job: Value) -> list[Walk]:
+    return [Walk(job.at("i64", _WALKS + i * WALK_WORDS)) for i in range(2)]
+
+
+def _entry() -> arrays.Builtin:
+    code = arrays.Builtin()
+    table, (left, right) = code.table, (operands := [code.argument(0), code.argument(1)])
+    job, shape = code.stack("i64", _WALKS + 2 * WALK_WORDS), code.stack("i64", MAX_DIMS)
+    for x in operands:
+        code.decline_if(code.is_array(x) ^ True)
+        code.decline_if(x.dtype().differs(table.word(_DTYPE)) | (x.ndim() < 2))
+    ndim, item = left.ndim().intrinsic("smax", right.ndim()), table.word(_ITEM)
+    (rows, depth), (inner, columns) = ([x.size(x.ndim() - i) for i in (2, 1)] for x in operands)
+    code.decline_if((ndim > MAX_DIMS) | depth.differs(inner) | depth.equals(0))
+    code.decline_if((rows < THIN) | (columns < THIN))
+    for i, (x, walk) in enumerate(zip(operands, _walks(job), strict=True)):
+        walk.start(x.data(), item)
+        for j in range(2):
+            stride = x.stride(x.ndim() - (2 - j))
+            code.decline_if((stride & (item - 1)).differs(0))
+            job.set_word(_STRIDES + 2 * i + j, stride >> (item // 4 + 1))
+
+    def broadcast(back: Value, items: Value) -> Sequence[Value]:
+        dims = [x.ndim() - back for x in operands]
+        places = [
+            (x, dim < 0, dim.intrinsic("smax", 0)) for x, dim in zip(operands, dims, strict=True)
+        ]
+        sizes = [is_absent.select(1, x.size(dim)) for x, is_absent, dim in places]
+        size = sizes[0].equals(1).select(sizes[1], sizes[0])
+        code.decline_if(size.equals(0) | (sizes[1].differs(size) & sizes[1].differs(1)))
+        shape.set_word(ndim - back, size)
+        for (x, _, dim), own, walk in zip(places, sizes, _walks(job), strict=True):
+            walk.extend(size, own.equals(1).select(0, x.stride(dim)))
+        return [items * size]
+
+    (items,) = code.each(3, ndim + 1, broadcast, [code.constant("i64", 1)])
+    shape.set_word(ndim - 2, rows)
+    shape.set_word(ndim - 1, columns)
+    result = code.new_array(table.word(_DTYPE, "ptr"), ndim, shape)
+    tiles = rows.parts(table.word(_HEIGHT))
+    blocks = tiles.parts(TILES_PER_UNIT)
+    for word, value in enumerate((result.data(), rows, depth, columns, blocks)):
+        job.set_word(word, value)
+    units = items * blocks * columns.parts(table.word(_WIDTH))
+    is_heavy = items * rows * depth * columns >= table.word(_HEAVY)
+    code.run(table.word(_KERNEL, "ptr"), job, units, is_heavy)
+    code.ret(result.pointer)
+    return code
+
+
+def _kernel(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
     code, kind = Kernel(), scalar_of(dtype)
-    tiling = Tiling(code, kind, target)
-    height, width, panel = tiling.height, tiling.width, code.stack(kind, MAX_DEPTH * tiling.width)
-    sizes, left, right, result = (code.table.at("ptr", i).load("ptr") for i in range(4))
-    words = [sizes.at("i64", i).load("i64") for i in range(1, 16)]
-    blocks, tiles, panels, inner, rows, columns, depth = words[:7]
-    strides = [word >> dtype.itemsize.bit_length() - 1 for word in words[7:]]
-    *left_batch, left_down, left_across = strides[:4]
-    *right_batch, right_down, right_across = strides[4:]
+    job, tiling = code.table, Tiling(code, kind, target)
+    height, width = tiling.height, tiling.width
+    chunk = PANEL_BYTES // (width * dtype.itemsize)
+    panel, unused = code.stack(kind, chunk * width), code.stack(kind, width)
+    #: Where the last columns are computed, if they do not fill a panel.
+    margin = code.stack(kind, TILES_PER_UNIT * height * width)
+    rows, depth, columns, blocks = (job.word(i) for i in (_ROWS, _DEPTH, _COLUMNS, _BLOCKS))
+    left_down, left_across, down, across = (job.word(_STRIDES + i) for i in range(4))
+    tiles, panels, chunks = rows.parts(height), columns.parts(width), depth.parts(chunk)
 
     def unit(number: Value) -> None:
         item, block = number // (panels * blocks), number // panels % blocks
-        column = (number % panels * width).intrinsic("smin", columns - width)
-        a, b = (
-            start.at(kind, item // inner * outer_stride + item % inner * inner_stride)
-            for start, (outer_stride, inner_stride) in ((left, left_batch), (right, right_batch))
-        )
-        steps = (right_down, 1) if by_rows else (1, right_across)
-        tiling.pack(b.at(kind, column * right_across), panel, depth, width, steps)
+        column, (a, b) = number % panels * width, (walk.address_of(item) for walk in _walks(job))
+        first, last = block * tiles // blocks, (block + 1) * tiles // blocks
+        valid, top = (columns - column).intrinsic("smin", width), first * height
+        corner = job.word(_RESULT, "ptr").at(kind, (item * rows + top) * columns + column)
+        is_whole = valid.equals(width)
+        c, c_down = is_whole.select(corner, margin), is_whole.select(columns, width)
+        by_rows = is_whole & across.equals(1)
+        # Copying a panel pays only if its rows lie far apart and several tiles pass over it.
+        is_close = depth * down.intrinsic("smax", -down) * dtype.itemsize <= 2 * PANEL_BYTES
+        in_place = by_rows & (is_close | (last - first <= 2))
 
-        def tile(index: Value) -> None:
-            first = (index * height).intrinsic("smin", rows - height)
-            starts = [a.at(kind, (first + i) * left_down) for i in range(height)]
-            places = [
-                result.at(kind, (item * rows + first + i) * columns + column) for i in range(height)
-            ]
-            tiling.tile(starts, panel, [(depth, left_across, width)], places, (width, width))
+        def part(index: Value) -> None:
+            start = index * chunk
+            count, source = (depth - start).intrinsic("smin", chunk), b.at(kind, start * down)
+            source = source.at(kind, column * across)
+            with code.when(by_rows & (in_place ^ True)):
+                tiling.pack(source, panel, count, width, (down, 1))
+            with code.when((by_rows ^ True) & down.equals(1)):
+                tiling.pack(source, panel, count, valid, (1, across))
+            with code.when((by_rows ^ True) & down.differs(1)):
+                tiling.pack(source, panel, count, valid, (down, across))
+            right = in_place.select(source, panel)
+            steps = [(count, left_across, in_place.select(down, width))]
 
-        code.loop(block * tiles // blocks, (block + 1) * tiles // blocks, tile)
+            def tile(number: Value) -> None:
+                own = [number * height + i for i in range(height)]
+                left = a.at(kind, start * left_across)
+                starts = [left.at(kind, i.intrinsic("smin", rows - 1) * left_down) for i in own]
+                places = [(i < rows).select(c.at(kind, (i - top) * c_down), unused) for i in own]
+                tiling.tile(starts, right, steps, places, (width, width), index > 0)
+
+            code.loop(first, last, tile)
+
+        def deliver(row: Value) -> None:
+            size = valid * dtype.itemsize
+            copy_bytes(corner.at(kind, row * columns), margin.at(kind, row * width), size)
+
+        code.loop(0, chunks, part)
+        with code.when(is_whole ^ True):
+            code.loop(0, (last * height).intrinsic("smin", rows) - top, deliver)
 
     code.loop(code.start, code.stop, unit)
     code.ret(0)
-    (compiled,) = jit.compile_functions([code], target)
-    call = runtime.Call(compiled, runtime.COUNTED, [(i, 0) for i in range(4)])
-    return runtime.builtin([], [call]), height, width, compiled
+    return jit.compile_functions([code], target)[0], tiling

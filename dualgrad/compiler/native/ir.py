@@ -72,6 +72,10 @@ class Value:
             return self.code.emit(self.scalar, self.lanes, f"fneg {self}")
         return self.code.constant(self.scalar, 0) - self
 
+    def parts(self, size: Value | int) -> Value:
+        """How many parts of a size it takes to cover this count."""
+        return (self + size - 1) // size
+
     def compare(self, condition: str, other: Value | float) -> Value:
         a, b = self.code.matched(self, other)
         return self.code.emit(
@@ -146,6 +150,14 @@ class Value:
         if scalar == "i1":
             return self.load("i8", lanes).differs(0)
         return self.code.emit(scalar, lanes, f"load {type_of(scalar, lanes)}, {self}, align 1")
+
+    def word(self, index: Value | int, scalar: str = "i64") -> Value:
+        """Of a pointer to 64-bit words: one of them."""
+        return self.at("i64", index).load(scalar)
+
+    def set_word(self, index: Value | int, value: Value | int) -> None:
+        word = value if isinstance(value, Value) else self.code.constant("i64", value)
+        self.at("i64", index).store(word)
 
     def store(self, value: Value) -> None:
         stored = value.convert("zext", "i8") if value.scalar == "i1" else value
@@ -222,6 +234,10 @@ class Function:
         self.lines[0] += f"\n  {pointer.name} = alloca {scalar}, i64 {count}, align 64"
         return pointer
 
+    def scratch(self, scalar: str, count: Value) -> Value:
+        """`stack`, of a size that is known only as it runs. Call it outside any loop."""
+        return self.emit("ptr", 1, f"alloca {scalar}, {count}")
+
     def new_block(self) -> str:
         return f"b{next(self._numbers)}"
 
@@ -280,3 +296,22 @@ class Function:
             return following < stop, [following, *results]
 
         return self.repeat([first, *carried], step)[1:]
+
+    def each(
+        self,
+        start: Value | int,
+        stop: Value,
+        body: Callable[..., Sequence[Value] | None],
+        carried: Sequence[Value] = (),
+    ) -> Sequence[Value]:
+        """`loop`, over a range that may be empty."""
+        places = [self.stack(value.scalar, value.lanes) for value in carried]
+
+        def keep(values: Sequence[Value]) -> None:
+            for place, value in zip(places, values, strict=True):
+                place.store(value)
+
+        keep(carried)
+        with self.when(stop > start):
+            keep(self.loop(start, stop, body, carried))
+        return [place.load(x.scalar, x.lanes) for place, x in zip(places, carried, strict=True)]

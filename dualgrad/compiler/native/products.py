@@ -7,11 +7,9 @@ from collections.abc import Sequence
 
 from dualgrad.compiler.native.ir import BYTES, Value, scalar_of
 from dualgrad.compiler.native.kernel import PARALLEL_CYCLES, Kernel, Target
-from dualgrad.compiler.native.tiles import TILES_PER_UNIT, Depth, Tiling
+from dualgrad.compiler.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Depth, Tiling
 from dualgrad.compiler.plan.steps import Product
 
-#: A panel of this size stays in the first-level cache while the tiles pass over it.
-PANEL_BYTES = 16 * 1024
 #: Rows are cut into shorter runs until threads have about this many units to share.
 ENOUGH_UNITS = 4
 

@@ -20,6 +20,12 @@ Depth = Sequence[tuple[Size, Size, Size]]
 
 #: The tiles in one unit of work, which share the cost of copying a panel.
 TILES_PER_UNIT = 24
+#: A panel of this size stays in the first-level cache while the tiles pass over it.
+PANEL_BYTES = 16 * 1024
+
+
+def _at_most(limit: Size, number: int) -> Size:
+    return min(limit, number) if isinstance(limit, int) else limit.intrinsic("smin", number)
 
 
 class Tiling:
@@ -35,31 +41,35 @@ class Tiling:
         self.height = min((target.registers - 1 - vectors) // vectors, 10)
 
     def pack(
-        self, right: Value, panel: Value, count: Size, width: int, strides: tuple[Size, Size]
+        self, right: Value, panel: Value, count: Size, width: Size, strides: tuple[Size, Size]
     ) -> None:
         """Copy `count` rows into the panel. Its last vector is filled up with the last column."""
         code, kind, lanes = self.code, self.kind, self.lanes
         down, across = strides
-        groups = [[min(j + i, width - 1) for i in range(lanes)] for j in range(0, width, lanes)]
+        reach = width if isinstance(width, int) else self.width
+        groups = {
+            j: [across * _at_most(width - 1, j + i) for i in range(lanes)]
+            for j in range(0, reach, lanes)
+        }
 
         def row(k: Value) -> None:
             source = right.at(kind, k * down)
-            for group in groups:
-                if across == 1 and len(set(group)) == lanes:
-                    vector = source.at(kind, group[0]).load(kind, lanes)
+            for j, group in groups.items():
+                if group == [*range(j, j + lanes)]:
+                    vector = source.at(kind, j).load(kind, lanes)
                 else:
-                    vector = code.vector([source.at(kind, across * j).load(kind) for j in group])
-                panel.at(kind, k * self.width + group[0]).store(vector)
+                    vector = code.vector([source.at(kind, at).load(kind) for at in group])
+                panel.at(kind, k * self.width + j).store(vector)
 
         def square(number: Value) -> None:
             source, target = (
                 right.at(kind, number * lanes),
                 panel.at(kind, number * (lanes * self.width)),
             )
-            for group in groups:
-                columns = [source.at(kind, across * j).load(kind, lanes) for j in group]
+            for j, group in groups.items():
+                columns = [source.at(kind, at).load(kind, lanes) for at in group]
                 for k, vector in enumerate(transposed(columns)):
-                    target.at(kind, k * self.width + group[0]).store(vector)
+                    target.at(kind, k * self.width + j).store(vector)
 
         if down != 1 or across == 1:
             code.loop(0, count, row)
@@ -67,10 +77,8 @@ class Tiling:
             code.loop(0, count // lanes, square)
             code.loop(count - count % lanes, count, row)
         else:
-            with code.when(count >= lanes):
-                code.loop(0, count // lanes, square)
-            with code.when(count % lanes > 0):
-                code.loop(count - count % lanes, count, row)
+            code.each(0, count // lanes, square)
+            code.each(count - count % lanes, count, row)
 
     def tile(
         self,

@@ -18,22 +18,21 @@ from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.joining import cat, stack
 from dualgrad.ops.shape.splitting import ALL, subscript
 
-#: Below this many multiplications BLAS uses no threads, and above it its blocking wins.
-_NATIVE_WORK = range(2**18 + 1, 2**28)
+#: The multiplications for which native code is worth loading, up to where BLAS's blocking wins.
+_NATIVE_WORK = range(2**10, 2**28)
 
 
 def _product(input: Array, other: Array) -> Array:
-    if input.dtype in dtypes.WIDER:  # BLAS has no half precision, and NumPy's own loop is slow.
-        wide = dtypes.WIDER[input.dtype]
-        return (input.astype(wide) @ other.astype(wide)).astype(input.dtype)
-    if input.shape[-1] == 1:  # NumPy does not send an outer product to BLAS.
-        return input * other
-    work = max(input.size * other.shape[-1], other.size * input.shape[-2])
-    if work in _NATIVE_WORK and input.dtype is other.dtype and input.dtype.char in "fd":
-        result = native().product(input, other)
+    dtype, work = input.dtype, input.size * other.shape[-1]
+    if work in _NATIVE_WORK and dtype.char in "fd":
+        result: Array | None = native().product(dtype)(input, other)
         if result is not None:
             return result
-    return input @ other
+    if dtype in dtypes.WIDER:  # BLAS has no half precision, and NumPy's own loop is slow.
+        wide = dtypes.WIDER[dtype]
+        return _product(input.astype(wide), other.astype(wide)).astype(dtype)
+    # NumPy does not send an outer product to BLAS.
+    return input * other if input.shape[-1] == 1 else input @ other
 
 
 @primitive(BROADCASTING)

@@ -5,39 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand, Scalar
 from dualgrad.ops import promotion
 from dualgrad.ops.families import ANY_NUMBER, INEXACT, SIGNED, Pointwise
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator, primitive
 
-#: Below this many elements in the first operand, the order of NumPy's loops matters little.
-_FEW = 256
-
-
-def _broadcast(ufunc: np.ufunc, input: Array, other: Array) -> Array:
-    """NumPy runs its inner loop along the last dimension, even one of a few coordinates."""
-    width = input.shape[-1]
-    short = 1 < width <= 4 and other.size > 1 and input.shape != other.shape
-    if not (short and other.shape[-1] in (1, width) and input.flags.c_contiguous):
-        return ufunc(input, other)
-    result = np.empty(np.broadcast(input, other).shape, np.result_type(input, other))
-    for i in range(width):
-        ufunc(input[..., i], other[..., i % other.shape[-1]], result[..., i])
-    return result
-
 
 @operator(ELEMENTWISE, names="", symbol="add")
 @primitive(ANY_NUMBER)
 def _add(input: Array, other: Array) -> Array:
-    return input + other if input.size < _FEW else _broadcast(np.add, input, other)
+    return input + other
 
 
 @operator(ELEMENTWISE, names="", symbol="sub")
 @primitive(SIGNED)
 def _sub(input: Array, other: Array) -> Array:
-    return input - other if input.size < _FEW else _broadcast(np.subtract, input, other)
+    return input - other
 
 
 def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar) -> tuple[Operand, Operand]:
@@ -71,14 +55,14 @@ def rsub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
 @primitive(ANY_NUMBER)
 def mul(input: Array, other: Array) -> Array:
     """The product of each pair of elements."""
-    return input * other if input.size < _FEW else _broadcast(np.multiply, input, other)
+    return input * other
 
 
 @operator(ELEMENTWISE, symbol="truediv")
 @primitive(INEXACT)
 def true_divide(input: Array, other: Array) -> Array:
     """The quotient of each pair of elements, as a floating-point number."""
-    return input / other if input.size < _FEW else _broadcast(np.divide, input, other)
+    return input / other
 
 
 @operator(ELEMENTWISE | FOREACH, names="neg negative", symbol="neg")
@@ -104,7 +88,7 @@ def abs(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE)
-@primitive(ANY_NUMBER, rows=ELEMENTS)
+@primitive(ANY_NUMBER)
 def sgn(input: Array) -> Array:
     """Each element divided by its magnitude; zero stays zero."""
     if input.dtype.kind == "c":

@@ -6,7 +6,6 @@ from typing import Any, overload
 
 import numpy as np
 
-from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import ORDERED, REAL, Comparison, Pointwise
@@ -56,23 +55,8 @@ def ge(input: Operand, other: Operand) -> Tensor:
     return le(other, input)
 
 
-def _select_bits(condition: Array, input: Array, other: Array, dtype: np.dtype[Any]) -> Array:
-    """`where` without branches, which a processor mispredicts on an irregular mask."""
-    chosen, rest = (np.asarray(x, dtype).view(f"i{dtype.itemsize}") for x in (input, other))
-    keep = condition.astype(np.int8)
-    if not chosen.ndim and not chosen:
-        return (rest & (keep - 1)).view(dtype)
-    if not rest.ndim and not rest:
-        return (chosen & -keep).view(dtype)
-    bits: Array = (chosen ^ rest) & -keep
-    bits ^= rest
-    return bits.view(dtype)
-
-
 @primitive(Pointwise("biufc", conditions=1, half=True))
 def _where(condition: Array, input: Array, other: Array) -> Array:
-    if condition.size >= 4096 and (dtype := np.result_type(input, other)).itemsize <= 8:
-        return _select_bits(condition, input, other, dtype)
     return np.where(condition, input, other)
 
 
@@ -116,7 +100,7 @@ def minimum(input: Array, other: Array) -> Array:
 
 
 @operator(METHOD | INPLACE)
-@primitive(REAL, rows=ELEMENTS)
+@primitive(REAL)
 def relu(input: Array) -> Array:
     """Each element if it is positive, else zero."""
     return np.maximum(input, 0)

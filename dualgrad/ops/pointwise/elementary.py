@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualgrad.core.rows import ELEMENTS, fused
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import FLOATING, INEXACT
@@ -20,42 +20,42 @@ EVERY_FORM = ELEMENTWISE | FOREACH
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def exp(input: Array) -> Array:
     """e raised to each element."""
     return np.exp(input)
 
 
 @operator(EVERY_FORM, names="expm1 special.expm1")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def expm1(input: Array) -> Array:
     """`exp(input) - 1`, accurate for small elements."""
     return np.expm1(input)
 
 
 @operator(ELEMENTWISE, names="exp2 special.exp2")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def exp2(input: Array) -> Array:
     """2 raised to each element."""
     return np.exp2(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def log(input: Array) -> Array:
     """The natural logarithm of each element."""
     return np.log(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def log2(input: Array) -> Array:
     """The logarithm of each element to base 2."""
     return np.log2(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def log10(input: Array) -> Array:
     """The logarithm of each element to base 10."""
     return np.log10(input)
@@ -69,7 +69,7 @@ def _complex_log1p(input: Array) -> Array:
 
 
 @operator(EVERY_FORM, names="log1p special.log1p")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def log1p(input: Array) -> Array:
     """`log(1 + input)`, accurate for small elements."""
     return _complex_log1p(input) if input.dtype.kind == "c" else np.log1p(input)
@@ -90,21 +90,21 @@ def rsqrt(input: Array) -> Array:
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def tanh(input: Array) -> Array:
     """The hyperbolic tangent of each element."""
     return np.tanh(input)
 
 
 @operator(EVERY_FORM, names="sigmoid special.expit")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def sigmoid(input: Array) -> Array:
     """The logistic function, `1 / (1 + exp(-input))`."""
     return 1 / (1 + np.exp(-input))
 
 
 @operator(METHOD | OUT)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def logaddexp(input: Array, other: Array) -> Array:
     """`log(exp(input) + exp(other))`, without overflow."""
     if input.dtype.kind == "c":
@@ -163,7 +163,7 @@ def xlog1py(input: Operand, other: Operand) -> Tensor:
 
 
 @operator(ELEMENTWISE)
-@primitive(FLOATING, rows=ELEMENTS)
+@primitive(FLOATING)
 def hypot(input: Array, other: Array) -> Array:
     """`sqrt(input ** 2 + other ** 2)`, without overflow or underflow."""
     return np.hypot(input, other)

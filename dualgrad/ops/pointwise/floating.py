@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.rows import ELEMENTS, fused
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, ORDERED, Pointwise
@@ -34,7 +34,7 @@ def copysign(input: Array, other: Array) -> Array:
 
 
 @operator(ELEMENTWISE)
-@primitive(Pointwise("f", half=True), rows=ELEMENTS)
+@primitive(Pointwise("f", half=True))
 def nextafter(input: Array, other: Array) -> Array:
     """The number next to `input` in the direction of `other`."""
     return np.nextafter(input, other)

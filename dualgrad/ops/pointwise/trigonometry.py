@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from dualgrad.core.rows import ELEMENTS, fused
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING, INEXACT
@@ -18,14 +18,14 @@ from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def sin(input: Array) -> Array:
     """The sine of each element, in radians."""
     return np.sin(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def cos(input: Array) -> Array:
     """The cosine of each element, in radians."""
     return np.cos(input)
@@ -39,35 +39,35 @@ def tan(input: Array) -> Array:
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def sinh(input: Array) -> Array:
     """The hyperbolic sine of each element."""
     return np.sinh(input)
 
 
 @operator(EVERY_FORM)
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def cosh(input: Array) -> Array:
     """The hyperbolic cosine of each element."""
     return np.cosh(input)
 
 
 @operator(EVERY_FORM, names="asin arcsin")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def asin(input: Array) -> Array:
     """The inverse sine of each element, in radians."""
     return np.arcsin(input)
 
 
 @operator(EVERY_FORM, names="acos arccos")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def acos(input: Array) -> Array:
     """The inverse cosine of each element, in radians."""
     return np.arccos(input)
 
 
 @operator(EVERY_FORM, names="atan arctan")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def atan(input: Array) -> Array:
     """The inverse tangent of each element, in radians."""
     return np.arctan(input)
@@ -88,14 +88,14 @@ def acosh(input: Array) -> Array:
 
 
 @operator(ELEMENTWISE, names="atanh arctanh")
-@primitive(INEXACT, rows=ELEMENTS)
+@primitive(INEXACT)
 def atanh(input: Array) -> Array:
     """The inverse hyperbolic tangent of each element."""
     return np.arctanh(input)
 
 
 @operator(ELEMENTWISE, names="atan2 arctan2")
-@primitive(FLOATING, rows=ELEMENTS)
+@primitive(FLOATING)
 def atan2(input: Array, other: Array) -> Array:
     """The angle of the point whose ordinate is `input` and whose abscissa is `other`."""
     return np.arctan2(input, other)

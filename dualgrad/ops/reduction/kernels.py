@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import FEW, native
 from dualgrad.core.shapes import inverse_order, kept
 from dualgrad.core.types import Array, Shape
 
@@ -17,6 +18,8 @@ from dualgrad.core.types import Array, Shape
 _SMALL = 2048
 #: An inner loop shorter than this costs more to enter than to run.
 _SHORT = 32
+#: A sum of more terms than this, one after another, loses accuracy.
+_LONG = 1024
 
 
 class _Plan(NamedTuple):
@@ -48,10 +51,14 @@ def _plan(shape: Shape, strides: Shape, dims: Shape, reorder: bool) -> _Plan | N
 
 def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """Reduce by a ufunc along sorted dims, in the input's dtype. Half accumulates in single."""
+    if input.size >= FEW and dims:
+        reduced: Array | None = native().reduction(ufunc, input.dtype, dims, keepdim)(input)
+        if reduced is not None:
+            return reduced
     if input.dtype in dtypes.WIDER:
         wide = input.astype(dtypes.WIDER[input.dtype])
         return reduce_array(ufunc, wide, dims, keepdim).astype(input.dtype)
-    plain = input.size < _SMALL or not dims or (len(dims) == input.ndim and input.flags.forc)
+    plain = input.size < _SMALL or not dims
     # Another order of the factors could overflow where theirs does not.
     plan = None if plain else _plan(input.shape, input.strides, dims, ufunc is not np.multiply)
     if plan is None:
@@ -65,16 +72,16 @@ def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool)
 
 def _reduce_rows(ufunc: Any, block: Array) -> Array:
     """Reduce the second of three dimensions, one row after another."""
-    if ufunc is np.add and block.dtype.char in "fd" and block.strides[2] == block.itemsize:
-        return np.ones(block.shape[1], block.dtype) @ block  # BLAS keeps the sums in registers.
-    return ufunc.reduce(block, 1, block.dtype)
+    reduced: Array | None = native().reduction(ufunc, block.dtype, (1,), False)(block)
+    return ufunc.reduce(block, 1, block.dtype) if reduced is None else reduced
 
 
 def _reduce_middle(ufunc: Any, block: Array) -> Array:
     """Reduce the second of three dimensions."""
     (before, length, after), dtype = block.shape, block.dtype
-    if ufunc is np.add and after == 1 and length <= _SHORT and dtype.char in "fd":
-        return block[..., 0] @ np.ones(length, dtype)
+    reduced: Array | None = native().reduction(ufunc, dtype, (1,), False)(block)
+    if reduced is not None:
+        return reduced
     if length * after <= _SHORT and before > _SHORT:
         return ufunc.reduce(block.transpose(1, 2, 0).copy(), 0, dtype).T
     if ufunc is np.multiply:
@@ -83,17 +90,19 @@ def _reduce_middle(ufunc: Any, block: Array) -> Array:
             if result.all() and np.isfinite(result).all():  # Else the new order may be to blame.
                 return result
     elif after == 1:
-        if ufunc is np.add and dtype.kind == "f" and length <= 1024:
-            return np.einsum("ijk->i", block)  # Vectorised, unlike the pairwise sum.
-        if ufunc in (np.maximum, np.minimum) and length <= 128:  # Cheaper for each row.
-            places = (block.argmax if ufunc is np.maximum else block.argmin)(1)[:, 0]
-            return block[np.arange(before), places]
-    elif length > 1024 or (ufunc is not np.add and length >= 2 * _SHORT > 2 * after):
+        if length > 4 * _LONG and dtype.char in "fd" and block.flags.c_contiguous:
+            return _reduce_middle(ufunc, _in_pieces(ufunc, block[..., 0])[..., None])
+    elif length > _LONG or (ufunc is not np.add and length >= 2 * _SHORT > 2 * after):
         # Two rounds make the rows longer, and the error of a sum smaller.
         return _reduce_rows(ufunc, _folded(ufunc, block, math.isqrt(length)))
-    else:
-        return _reduce_rows(ufunc, block)
     return ufunc.reduce(block, 1, dtype)
+
+
+def _in_pieces(ufunc: Any, rows: Array) -> Array:
+    """Shorten each row of a matrix, by reducing pieces of it."""
+    whole = rows.shape[1] - rows.shape[1] % _LONG
+    pieces = [row[:whole].reshape(-1, _LONG, 1) for row in rows]
+    return np.hstack([[_reduce_rows(ufunc, x).ravel() for x in pieces], rows[:, whole:]])
 
 
 def _folded(ufunc: Any, block: Array, width: int) -> Array:

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from dualgrad.core.rows import ELEMENTS
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING
@@ -15,14 +14,14 @@ from dualgrad.ops.special.kernels import piecewise, real_function, scipy_special
 
 
 @operator(ELEMENTWISE | FOREACH, names="erf special.erf")
-@primitive(FLOATING, rows=ELEMENTS)
+@primitive(FLOATING)
 def erf(input: Array) -> Array:
     """The error function."""
     return scipy_special("erf")(input)
 
 
 @operator(ELEMENTWISE | FOREACH, names="erfc special.erfc")
-@primitive(FLOATING, rows=ELEMENTS)
+@primitive(FLOATING)
 def erfc(input: Array) -> Array:
     """`1 - erf(input)`, accurate for large elements."""
     return scipy_special("erfc")(input)

@@ -1,0 +1,177 @@
+"""Native functions that Python calls directly, and what they know of NumPy's arrays.
+
+They read an array's address, shape and strides straight from `PyArrayObject`, and make new ones
+through the table of NumPy's C API. Both are part of its stable ABI.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from dualgrad.compiler.native import jit, threads
+from dualgrad.compiler.native.ir import Function, Value
+from dualgrad.compiler.native.kernel import Target
+
+_METH_FASTCALL, _C_CONTIGUOUS, _WRITEABLE, _NEW_FROM_DESCR = 0x80, 0x1, 0x400, 94
+# The words that every table starts with. Code is cached on disk, so it can hold no address.
+_POOL, _NDARRAY, _ALLOCATE, _NONE, _PREAMBLE = range(5)
+
+
+class ArrayObject:
+    """A `PyArrayObject`."""
+
+    def __init__(self, pointer: Value) -> None:
+        self.pointer = pointer
+
+    def _field(self, word: int, scalar: str = "ptr") -> Value:
+        return self.pointer.at("i8", object.__basicsize__ + 8 * word).load(scalar)
+
+    def data(self, scalar: str = "ptr") -> Value:
+        return self._field(0, scalar)
+
+    def ndim(self) -> Value:
+        return self._field(1, "i32").convert("sext", "i64")
+
+    def size(self, dim: Value | int) -> Value:
+        return self._field(2).word(dim)
+
+    def stride(self, dim: Value | int) -> Value:
+        return self._field(3).word(dim)
+
+    def dtype(self) -> Value:
+        """What `id` gives for it."""
+        return self._field(5, "i64")
+
+    def is_contiguous(self) -> Value:
+        return (self._field(6, "i32") & _C_CONTIGUOUS).differs(0)
+
+    def is_read_only(self) -> Value:
+        return (self._field(6, "i32") & _WRITEABLE).equals(0)
+
+
+class Builtin(Function):
+    """The code of a Python function of arrays. `builtin` gives it a table of words to go by."""
+
+    def __init__(self) -> None:
+        super().__init__("ptr", "ptr", "ptr", "i64")
+        self._own, self._arguments, self.count = self.parameters
+        self.null = Value(self, "ptr", 1, "null")
+        self._preamble = ArrayObject(self._held(0)).data()
+        self.table = self._preamble.at("i64", _PREAMBLE)
+
+    def _held(self, position: int) -> Value:
+        return self._own.at("i8", tuple.__basicsize__ + 8 * position).load("ptr")
+
+    def argument(self, position: Value | int) -> ArrayObject:
+        return ArrayObject(self._arguments.word(position, "ptr"))
+
+    def is_array(self, argument: ArrayObject) -> Value:
+        kind = argument.pointer.at("i8", object.__basicsize__ - 8).load("i64")
+        return kind.equals(self._preamble.word(_NDARRAY))
+
+    def new_array(
+        self,
+        dtype: Value,
+        ndim: Value,
+        shape: Value,
+        strides: Value | None = None,
+        holder: Value | None = None,
+    ) -> ArrayObject:
+        """Like `np.empty`, and `checked`."""
+        null, kind = self.null, self._preamble.word(_NDARRAY, "ptr")
+        self.call("Py_IncRef", "void", dtype)
+        arguments = (kind, dtype, ndim.convert("trunc", "i32"), shape, strides or null, null)
+        allocate = self._preamble.word(_ALLOCATE, "ptr")
+        made = self.call(allocate, "ptr", *arguments, self.constant("i32", 0), null)
+        return ArrayObject(self.checked(made, holder))
+
+    def decline_if(self, condition: Value) -> None:
+        """Return None."""
+        with self.when(condition):
+            none = self._preamble.word(_NONE, "ptr")
+            self.call("Py_IncRef", "void", none)
+            self.ret(none)
+
+    def pass_on_if(self, condition: Value) -> None:
+        """Return what the function that was given as `otherwise` makes of the arguments."""
+        with self.when(condition):
+            call = (self._held(1), self._arguments, self.count, self.null)
+            self.ret(self.call("PyObject_Vectorcall", "ptr", *call))
+
+    def checked(self, made: Value, holder: Value | None = None) -> Value:
+        """A new object. If making it raised, release `holder` and pass the error on."""
+        with self.when(made.equals(self.null)):
+            self.call("Py_DecRef", "void", holder or self.null)
+            self.ret(self.null)
+        return made
+
+    def shared_call(self, kernel: Value, buffers: Value, units: Value, each: Value) -> Value:
+        """See `threads.emit_shared_call`."""
+        pool = self._preamble.word(_POOL, "ptr")
+        return threads.emit_shared_call(pool, kernel, buffers, units, each)
+
+    @contextmanager
+    def without_gil(self) -> Iterator[None]:
+        thread = self.call("PyEval_SaveThread", "ptr")
+        yield
+        self.call("PyEval_RestoreThread", "void", thread)
+
+    def run(self, kernel: Value, buffers: Value, units: Value, is_heavy: Value) -> Value:
+        """Call a kernel on all its units. Only heavy work is worth other threads' time."""
+        status, zero = self.stack("i64", 1), self.constant("i64", 0)
+        with self.when(is_heavy), self.without_gil():
+            status.store(self.shared_call(kernel, buffers, units, zero + threads.CHUNKS_EACH))
+        with self.when(is_heavy ^ True):
+            status.store(self.call(kernel, "i64", buffers, zero, units))
+        return status.load("i64")
+
+
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@cache
+def _method(emit: Callable[[], Builtin], target: Target) -> _PyMethodDef:
+    (code,) = jit.compile_functions([emit()], target)
+    method = _PyMethodDef(b"native", code.address, _METH_FASTCALL, None)
+    jit.keep_forever((code, method))
+    return method
+
+
+def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
+_new_function = _python_api(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+_unwrapped = _python_api(
+    "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
+)
+_NUMPY_API = _unwrapped(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+
+
+def builtin(
+    emit: Callable[[], Builtin],
+    table: Sequence[int],
+    kept: object = None,
+    otherwise: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """The function that `emit` writes, with its table, and with what that points to `kept`."""
+    preamble = (threads.state_address(), id(np.ndarray), _NUMPY_API[_NEW_FROM_DESCR], id(None))
+    held = (np.array([*preamble, *table], np.int64), otherwise, kept)
+    method = _method(emit, jit.host())
+    function: Callable[..., Any] = _new_function(ctypes.addressof(method), held, None)
+    return function
