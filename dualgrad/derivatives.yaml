@@ -379,18 +379,26 @@ convolve_weight:
   multilinear: input, output
   input: convolve_input(output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
   output: convolve(input.conj(), grad, stride, padding, dilation, groups)
+maxima_among: # The first maximum of a window gets all of its gradient.
+  input: added_into_planes(grad[0], result[1], input.shape, counts)
 resample:
   linear: input
   input: resample(grad, maps, not transposed)
 
 # Alignments
 
-alignment_paths: # The gradient flows back along the moves, divided as the probability arrived.
-  emitted: alignment_flow(arrival_shares(result, skips), grad, True)[..., 1:, :]
+alignment_paths: # A target that no path spells has no gradient.
+  log_probs: alignment_paths_backward(grad, log_probs.shape, frames, lengths, result)
+  targets: 0
 alignment_flow:
   linear: values
   values: alignment_flow(shares, grad, not backward)
   shares: flow_by_move(result, alignment_flow(shares, grad, not backward), backward)
+
+# Margins
+
+margin_shortfalls: # Piecewise linear. The slopes are integers, so they have no derivative themselves.
+  scores: grad[0][..., None] * result[1]
 
 # Reparameterised draws
 

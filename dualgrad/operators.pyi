@@ -12,6 +12,7 @@ import dualgrad.core.types as _dualgrad_core_types
 import dualgrad.functional.losses.ctc as _dualgrad_functional_losses_ctc
 import dualgrad.functional.norms as _dualgrad_functional_norms
 import dualgrad.functional.spatial.arguments as _dualgrad_functional_spatial_arguments
+import dualgrad.functional.spatial.max_pooling as _dualgrad_functional_spatial_max_pooling
 import dualgrad.ops.creation.factories as _dualgrad_ops_creation_factories
 import dualgrad.ops.linalg.results as _dualgrad_ops_linalg_results
 import dualgrad.ops.pointwise.floating as _dualgrad_ops_pointwise_floating
@@ -205,7 +206,7 @@ def acosh_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The inverse hyperbolic cosine of each element."""
 def adaptive_avg_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_arguments.Sizes) -> _dualgrad_core_tensor.Tensor:
     """Bring signals to a given size by the means of windows that cover them."""
-def adaptive_max_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_arguments.Sizes, return_indices: _builtins.bool = ...) -> _typing.Any:
+def adaptive_max_pool1d(input: _dualgrad_core_tensor.Tensor, output_size: _dualgrad_functional_spatial_arguments.Sizes, return_indices: _builtins.bool = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
     """`functional.adaptive_max_pool1d`, always with the indices."""
 def add(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, alpha: _dualgrad_core_types.Scalar = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input + alpha * other`."""
@@ -940,13 +941,13 @@ def max(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor
 @_typing.overload
 def max(input: _dualgrad_core_tensor.Tensor, dim: _builtins.int, keepdim: _builtins.bool = ..., *, out: _typing.Any = ...) -> _dualgrad_ops_reduction_extrema.Selected:
     """The largest element, the largest along `dim` with its index, or the larger of each pair."""
-def max_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+def max_pool1d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _dualgrad_functional_spatial_max_pooling.Pooled:
     """The maximum of each window that slides over signals, and on request its index."""
-def max_pool1d_with_indices(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+def max_pool1d_with_indices(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
     """`max_pool1d`, always with the indices."""
-def max_pool2d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+def max_pool2d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _dualgrad_functional_spatial_max_pooling.Pooled:
     """The maximum of each window that slides over images, and on request its index."""
-def max_pool3d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _typing.Any:
+def max_pool3d(input: _dualgrad_core_tensor.Tensor, kernel_size: _dualgrad_core_types.Dims, stride: _dualgrad_core_types.Dims | None = ..., padding: _dualgrad_core_types.Dims = ..., dilation: _dualgrad_core_types.Dims = ..., ceil_mode: _builtins.bool = ..., return_indices: _builtins.bool = ...) -> _dualgrad_functional_spatial_max_pooling.Pooled:
     """The maximum of each window that slides over volumes, and on request its index."""
 def maximum(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The larger of each pair of elements; NaN if either is NaN."""

@@ -129,3 +129,26 @@ def test_a_fully_masked_query_gets_zeros_and_spoils_nothing(mask):
 def test_attention_to_no_keys_gives_zeros():
     nothing = dg.ones(0, 2)
     assert_close(F.scaled_dot_product_attention(dg.ones(3, 2), nothing, nothing), dg.zeros(3, 2))
+
+
+def test_ctc_refuses_labels_that_count_and_ignores_padding():
+    scores = doubles([[[-1.0, -2.0]]] * 2)
+    padded = F.ctc_loss(scores, dg.tensor([[1, -7]]), [2], [1])
+    assert padded.item() == F.ctc_loss(scores, dg.tensor([1]), [2], [1]).item() < INF
+    for label in (-1, 2):
+        with pytest.raises(RuntimeError, match="among the 2 classes"):
+            F.ctc_loss(scores, dg.tensor([[label]]), [2], [1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.ctc_loss(x, dg.tensor([[1], [2]]), [3, 3], [1, 1], reduction="none"),
+        lambda x: F.multilabel_margin_loss(x[0], dg.tensor([[0, -1, 0]] * 2), reduction="none"),
+        lambda x: F.adaptive_max_pool1d(x, 2),
+    ],
+)
+def test_a_result_may_be_overwritten_before_backward(function):
+    x = dg.randn(3, 2, 3, dtype=dg.float64, requires_grad=True)
+    (want,) = dg.autograd.grad(function(x).sum() * 2, x)
+    assert dg.equal(dg.autograd.grad(function(x).mul_(2).sum(), x)[0], want)

@@ -14,85 +14,95 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualgrad.core import dtypes
+from dualgrad.core.primitive import Family, Params, Primitive
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import floating, narrowed, reduced, widened
 from dualgrad.ops.checks import require
-from dualgrad.ops.creation.data import constant, tensor
-from dualgrad.ops.creation.factories import full, iota
-from dualgrad.ops.families import ALONG_DIMS
-from dualgrad.ops.indexing.gather import checked_index, take_along
-from dualgrad.ops.indexing.lanes import search_lanes
+from dualgrad.ops.creation.data import constant
+from dualgrad.ops.creation.factories import iota
+from dualgrad.ops.families import ALONG_DIMS, all_batched
+from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
-from dualgrad.ops.shape.joining import cat
 
 __all__ = ["ctc_loss"]
 
 Lengths = Tensor | Sequence[int] | int
 
-#: Stands for the logarithm of 0. It is finite, so that no derivative meets `inf - inf`.
-_NEVER = -1e30
+
+def _longest(argument: str, lengths: Array, limit: int) -> int:
+    listed: list[int] = [0, *lengths.tolist()]
+    if min(listed) < 0 or max(listed) > limit:
+        raise RuntimeError(f"ctc_loss: {argument} must be from 0 to {limit}, got {listed[1:]}")
+    return max(listed)
 
 
-def _lengths(argument: str, given: Lengths, count: int, limit: int) -> tuple[Tensor, int]:
-    """The lengths as a column, and a bound on them that is known without reading a tensor."""
-    name = f"ctc_loss: {argument}"
-    if not isinstance(given, Tensor):
-        listed = as_ints(name, given)
-        if len(listed) == count and all(0 <= n <= limit for n in listed):
-            return constant(np.array(listed, np.int64)[:, None]), max(listed, default=0)
-        given = tensor(listed, dtype=dtypes.int64)
-    if given.numel() != count or given._data.dtype.kind not in "iu":
-        raise RuntimeError(
-            f"{name} must be {count} integers, one for each sequence, got {given.dtype} of shape "
-            f"{given._data.shape}"
-        )
-    column = given.long().reshape(count, 1)
-    require((column >= 0) & (column <= limit), RuntimeError, f"{name} must be from 0 to {limit}")
-    return column, limit
+def _states(labels: Array, lengths: Array, blank: int) -> Array:
+    """The class of each state, a column for each target. Two states that no path reaches lead."""
+    width, count = labels.shape
+    states = np.empty((2 * width + 3, count), np.int64)
+    states.fill(blank)
+    np.copyto(states[3::2], labels, "unsafe", np.arange(width)[:, None] < lengths)
+    return states
 
 
-def _labels(targets: Tensor, lengths: Tensor, width: int, blank: int) -> Tensor:
-    """The targets as `width` columns, padded with blanks."""
-    place = iota(width)
-    used = place < lengths
-    if targets.ndim == 1:
-        message = f"ctc_loss: target_lengths must add up to the {len(targets)} joined targets"
-        require(lengths.sum() == len(targets), RuntimeError, message)
-        index = where(used, lengths.cumsum(0) - lengths + place, 0)
-        targets = take_along(targets, index.flatten(), 0).reshape(index.shape)
-    return where(used, targets[:, :width].long(), blank)
+class _Sequences(Family):
+    """A batch of batches of sequences is one longer batch."""
+
+    def batch(
+        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
+    ) -> tuple[Tensor, ...]:
+        log_probs, *others = all_batched(operands, batched)
+        joined = [log_probs.movedim(0, 1).flatten(1, 2), *[x.flatten(0, 1) for x in others]]
+        sizes = others[0].shape[:2]
+        return tuple([x.reshape(*sizes, *x.shape[1:]) for x in primitive.bind(joined, params)])
 
 
-@primitive(ALONG_DIMS)
-def alignment_paths(emitted: Array, skips: Array) -> Array:
-    """The log-probability of all paths to each state, before each frame and after the last.
+@primitive(_Sequences())
+def alignment_paths(
+    log_probs: Array, targets: Array, frames: Array, lengths: Array, blank: int
+) -> tuple[Array, Array, Array, Array]:
+    """The log-likelihoods, and what their derivative needs, each with the sequences first.
 
-    `emitted` has shape (..., frames, states). `skips` says which states a move of 2 may reach.
+    That is the log-probability of all paths to each state, before each frame and after the last;
+    the class of each state; and whether a move of 2 may reach it.
     """
-    *leading, frames, states = emitted.shape
-    table = np.full((frames + 1, *leading, 2 + states), _NEVER, emitted.dtype)
-    paths, penalty = table[..., 2:], np.where(skips, 0, -np.inf).astype(emitted.dtype)
-    paths[0, ..., 0] = 0
-    moves = np.empty((3, *paths.shape[1:]), emitted.dtype)
-    for t in range(frames):
-        moves[0], moves[1] = paths[t], table[t, ..., 1:-1]
-        np.add(table[t, ..., :-2], penalty, moves[2])
-        peak = np.maximum.reduce(moves)
-        moves -= peak
-        peak += emitted[..., t, :]
-        np.add(np.log(np.add.reduce(np.exp(moves, moves))), peak, paths[t + 1])
-    return paths.transpose(*range(1, paths.ndim - 1), 0, -1).copy()
+    duration, count, classes = log_probs.shape
+    spoken = _longest("input_lengths", frames, duration)
+    width = min(targets.shape[1], duration + 1)  # No path gets further.
+    if _longest("target_lengths", lengths, targets.shape[1]) > width:
+        lengths = np.minimum(lengths, width)
+    padded = _states(targets.T[:width], lengths, blank)
+    states, sequences = padded[2:], np.arange(count)
+    try:
+        places = np.ravel_multi_index((sequences, states), (count, classes))
+    except ValueError:
+        raise RuntimeError(
+            f"ctc_loss: targets must be among the {classes} classes, got some from "
+            f"{states.min()} to {states.max()}"
+        ) from None
+    emitted = log_probs.reshape(duration, count * classes).take(places, 1)
+    skips = states != padded[:-2]
+    penalty = np.log(skips.astype(log_probs.dtype))
+
+    table = np.empty((duration + 1, *padded.shape), log_probs.dtype)
+    table.fill(-np.inf)
+    table[0, 2] = 0
+    paths, behind = table[:, 2:], table[:, 1:-1]
+    for t in range(spoken):
+        arrived = np.logaddexp(np.logaddexp(paths[t], behind[t]), table[t, :-2] + penalty)
+        np.add(arrived, emitted[t], paths[t + 1])
+    ends = frames, lengths + lengths, sequences
+    return np.logaddexp(paths[ends], behind[ends]), paths.transpose(2, 0, 1), states.T, skips.T
 
 
 @primitive(ALONG_DIMS)
 def alignment_flow(shares: Array, values: Array, backward: bool) -> Array:
     """Running sums of `values` along the moves, or against them, each move with its share.
 
-    `values` is shaped like `alignment_paths`' result, and `shares` (..., frames, 3, states).
+    `values` has shape (..., frames + 1, states), and `shares` (..., frames, 3, states).
     """
     result = values.copy()
     frames = range(shares.shape[-3])
@@ -107,24 +117,26 @@ def alignment_flow(shares: Array, values: Array, backward: bool) -> Array:
     return result
 
 
-def _states(labels: Array, blank: int) -> Array:
-    """The labels with a blank before, between and after them."""
-    states = np.full((*labels.shape[:-1], 2 * labels.shape[-1] + 1), blank, np.int64)
-    states[..., 1::2] = labels
-    return states
+def _lengths(name: str, given: Lengths, count: int) -> Tensor:
+    """The lengths as a vector of `int64`."""
+    if not isinstance(given, Tensor):
+        given = constant(np.array(as_ints(name, given), np.int64))
+    elif given._data.dtype.kind in "iu":
+        given = flattened(given.long())
+    if given._data.shape != (count,) or given._data.dtype.kind != "i":
+        raise RuntimeError(
+            f"{name} must be {count} integers, one for each sequence, got {given.dtype} of shape "
+            f"{given._data.shape}"
+        )
+    return given
 
 
-def _may_skip(states: Array) -> Array:
-    return np.not_equal(states, np.concatenate([states[..., :2], states[..., :-2]], -1))
-
-
-def _log_likelihoods(emitted: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
-    """The log-probability of all paths that end in the last label or in the blank after it."""
-    skips = search_lanes(labels, 1, _may_skip, ())
-    last = take_along(alignment_paths(emitted, skips), frames.unsqueeze(2), 1).squeeze(1)
-    margin = full((len(last), 1), _NEVER, dtype=last.dtype)
-    ends = take_along(cat([margin, last], 1), 2 * lengths + iota(2), 1)
-    return Tensor.logaddexp(*ends.unbind(1))
+def _rows(joined: Tensor, lengths: Tensor, width: int) -> Tensor:
+    """Targets that are joined in one vector, as rows of up to `width` labels."""
+    message = f"ctc_loss: target_lengths must add up to the {len(joined)} joined targets"
+    require((lengths.sum() == len(joined)) & (lengths >= 0), RuntimeError, message)
+    index = (lengths.cumsum(0) - lengths).unsqueeze(1) + iota(min(width, len(joined)))
+    return take_along(joined, index.minimum(len(joined) - 1).flatten(), 0).reshape(index.shape)
 
 
 def ctc_loss(
@@ -146,27 +158,26 @@ def ctc_loss(
     batched = len(shape) == 3
     if not batched and targets.ndim == 1:
         targets = targets.unsqueeze(0)
-    count = shape[1] if batched else 1
-    if len(shape) not in (2, 3) or not (targets.ndim == 1 or targets.shape[:-1] == (count,)):
+    count, joined = shape[1] if batched else 1, targets._data.ndim == 1
+    if len(shape) not in (2, 3) or not (joined or targets._data.shape[:-1] == (count,)):
         raise RuntimeError(
             "ctc_loss: needs log_probs of shape (T, N, C) and targets of shape (N, S) or "
             f"(sum of lengths,), got {shape} and {targets._data.shape}"
         )
     if not 0 <= blank < shape[-1]:
         raise RuntimeError(f"ctc_loss: blank={blank} is not among the {shape[-1]} classes")
-    frames, duration = _lengths("input_lengths", input_lengths, count, shape[0])
-    lengths, width = _lengths("target_lengths", target_lengths, count, targets.shape[-1])
-    width = min(width, duration)  # No longer target can be spelled.
-    labels = search_lanes(_labels(targets, lengths, width, blank), 1, _states, (blank,))
-    labels = checked_index("ctc_loss: targets", labels, shape[-1], error=RuntimeError)
-
-    scores = widened(log_probs if batched else log_probs.unsqueeze(1))[:duration]
-    emitted = take_along(scores.transpose(0, 1), labels.unsqueeze(1), 2).clamp(min=_NEVER)
-    emitted = where((iota(duration) < frames).unsqueeze(2), emitted, 0)
-    likelihoods = _log_likelihoods(emitted, labels, frames, lengths.minimum(width))
-    lengths = lengths.squeeze(1)
-    impossible = (likelihoods < _NEVER / 2) | (lengths > width)
-    losses = where(impossible, 0 if zero_infinity else math.inf, -likelihoods)
+    frames = _lengths("ctc_loss: input_lengths", input_lengths, count)
+    lengths = spelled = _lengths("ctc_loss: target_lengths", target_lengths, count)
+    if joined:
+        # A target that is longer than the input is as impossible with one label too many.
+        listed = not isinstance(target_lengths, Tensor)
+        longest = max(as_ints("ctc_loss", target_lengths), default=0) if listed else len(targets)
+        targets = _rows(targets, lengths, width := max(min(longest, shape[0] + 1), 0))
+        spelled = lengths.minimum(width)
+    scores = widened(log_probs if batched else log_probs.unsqueeze(1))
+    losses = -alignment_paths(scores, targets, frames, spelled, blank)[0]
+    if zero_infinity:
+        losses = where(losses == math.inf, 0, losses)
     if reduction == "mean":
         losses = losses / lengths.maximum(1)
     return narrowed(reduced("ctc_loss", losses if batched else losses[0], reduction), log_probs)

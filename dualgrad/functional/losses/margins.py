@@ -5,7 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
 from dualgrad.functional.common import (
     chosen,
     floating,
@@ -17,10 +20,11 @@ from dualgrad.functional.common import (
 )
 from dualgrad.functional.distances import pairwise_distance
 from dualgrad.functional.losses.classification import class_weights
-from dualgrad.ops.creation.factories import iota, zeros
-from dualgrad.ops.indexing.gather import add_along, checked_index, take_along
+from dualgrad.ops.creation.factories import iota
+from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.indexing.gather import checked_index, take_along
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.shape.joining import cat
+from dualgrad.ops.registry import primitive
 
 __all__ = [
     "soft_margin_loss", "margin_ranking_loss", "hinge_embedding_loss", "cosine_embedding_loss",
@@ -104,10 +108,10 @@ def cosine_embedding_loss(
     return reduced(name, losses, reduction, size_average, reduce)
 
 
-def _score_rows(name: str, input: Tensor) -> Tensor:
-    if floating(name, input).ndim > 2 or input.shape[-1:] == (0,):
-        raise RuntimeError(f"{name}: needs scores of shape (N, C) or (C,), got {input._data.shape}")
-    return input if input.ndim == 2 else input.reshape(1, -1)
+def _check_scores(name: str, input: Tensor) -> None:
+    shape = floating(name, input)._data.shape
+    if len(shape) > 2 or shape[-1:] == (0,):
+        raise RuntimeError(f"{name}: needs scores of shape (N, C) or (C,), got {shape}")
 
 
 def multi_margin_loss(
@@ -126,7 +130,8 @@ def multi_margin_loss(
     """
     name = "multi_margin_loss"
     chosen(name, "p", p, 1, 2)
-    scores = _score_rows(name, input)
+    _check_scores(name, input)
+    scores = input if input.ndim == 2 else input.reshape(1, -1)
     count, classes = scores.shape
     if target.ndim > 1 or target.numel() != count:
         raise RuntimeError(f"{name}: needs {count} targets, got the shape {target._data.shape}")
@@ -138,6 +143,34 @@ def multi_margin_loss(
     if weight is not None:
         losses = losses * take_along(class_weights(name, scores, weight), index.squeeze(1), 0)
     return reduced(name, losses.reshape(target.shape), reduction, size_average, reduce)
+
+
+@primitive(ALONG_DIMS)
+def _margin_shortfalls(scores: Array, labels: Array) -> tuple[Array, Array]:
+    """The sum of each row's multi-label hinges, and its slope by each score.
+
+    A listed class sets a bar, 1 below its score, and pays for each rival above it. Once they are
+    sorted together, running counts give what all the pairs would.
+    """
+    shape, size, classes = scores.shape, scores.size, scores.shape[-1]
+    starts, going = np.arange(0, size, classes).reshape(*shape[:-1], 1), labels != -1
+    if np.count_nonzero(labels.view(np.uint64) < classes) < np.count_nonzero(going):
+        raise RuntimeError(
+            f"multilabel_margin_loss: targets must be among the {classes} classes, or -1 to end a "
+            f"list; got some from {labels.min()} to {labels.max()}"
+        )
+    bars = np.bincount((labels + starts)[np.logical_and.accumulate(going, -1)], None, size)
+    is_bar = bars.astype(bool).reshape(shape)
+    heights = scores - is_bar
+    order = np.lexsort((is_bar, heights)) + starts
+    ranked = bars.take(order)
+    rivals = np.logical_not(ranked).astype(np.int64)
+    above = np.add.accumulate(rivals[..., ::-1], -1)[..., ::-1]
+    slopes = np.empty(shape, np.int64)
+    slopes.put(order, rivals * np.add.accumulate(ranked, -1) - ranked * above)
+    # An infinity counts only in an open hinge, but NaN always does.
+    total = np.vecdot(slopes, np.where(slopes, heights, np.sign(heights)))
+    return total.astype(scores.dtype), slopes
 
 
 def multilabel_margin_loss(
@@ -152,28 +185,16 @@ def multilabel_margin_loss(
     The target has the input's shape. A row of it lists classes, up to its first -1.
     """
     name = "multilabel_margin_loss"
-    scores = widened(_score_rows(name, input))
-    classes = scores.shape[1]
-    if (target.shape or (1,)) != (input.shape or (1,)):
+    _check_scores(name, input)
+    if (target._data.shape or (1,)) != (input._data.shape or (1,)) or target.dtype.kind not in "iu":
         raise RuntimeError(
-            f"{name}: the target must have the input's shape {input._data.shape}, "
-            f"got {target._data.shape}"
+            f"{name}: the target must be integers in the input's shape {input._data.shape}, "
+            f"got {target.dtype} of shape {target._data.shape}"
         )
-    labels = target.reshape(scores.shape)
-    index = checked_index(name, where(labels == -1, 0, labels), classes, error=RuntimeError)
-    listed = (labels == -1).cumsum(1) == 0
-    rivals = add_along(zeros(scores.shape, dtype=index.dtype), index, listed.long(), 1) == 0
-    # A listed class sets a bar, 1 below its score, and pays for each rival above it. Sorted
-    # together, running sums give what all the pairs would, in linear memory.
-    heights = cat([take_along(scores, index, 1) - 1, scores], 1)
-    heights, order = heights.sort(dim=1, descending=True, stable=True)
-    involved, is_bar = take_along(cat([listed, rivals], 1), order, 1), order < classes
-    is_rival = involved & ~is_bar
-    above = is_rival.cumsum(1)
-    excess = where(is_rival, heights, 0).cumsum(1) - above * heights.where(involved & is_bar, 0)
-    pays = involved & is_bar & ((above > 0) | heights.isnan())
-    losses = narrowed(where(pays, excess, 0).sum(1) / classes, input)
-    return reduced(name, losses.reshape(input.shape[:-1]), reduction, size_average, reduce)
+    labels = target.long() if target._data.ndim else target.long()[None]
+    scores = input if input._data.ndim else input[None]
+    losses = _margin_shortfalls(widened(scores), labels)[0] / scores._data.shape[-1]
+    return reduced(name, narrowed(losses, input), reduction, size_average, reduce)
 
 
 def triplet_margin_with_distance_loss(

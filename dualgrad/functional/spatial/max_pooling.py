@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from operator import add, floordiv, mod, sub
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,21 @@ from dualgrad.functional.spatial.arguments import (
     spatial_size,
 )
 from dualgrad.functional.spatial.sliding import PLANES, lowest, window_argmax, window_starts
-from dualgrad.ops.creation.data import constant, tensor
+from dualgrad.ops.creation.data import tensor
 from dualgrad.ops.creation.factories import zeros
-from dualgrad.ops.indexing.gather import checked_index, put_along, take_along
+from dualgrad.ops.creation.tables import table
+from dualgrad.ops.families import MOVING
+from dualgrad.ops.indexing.gather import checked_index, cropped, put_along, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import maximum, where
 from dualgrad.ops.random.basic import rand
+from dualgrad.ops.registry import primitive
 from dualgrad.ops.shape.splitting import along, subscript
 from dualgrad.ops.shape.views import _reshape
 
 Ratios = float | Sequence[float]
+#: The maxima, or a pair of them and their indices. A union would make every caller narrow it.
+Pooled = Any
 
 
 def _planes(input: Tensor, rank: int) -> Tensor:
@@ -77,7 +83,7 @@ def max_pool(
     dilation: Dims,
     ceil_mode: bool,
     return_indices: bool,
-) -> Any:
+) -> Pooled:
     """Maxima over sliding windows, in any number of spatial dimensions."""
     name = f"max_pool{rank}d"
     size = spatial_size(name, input, rank)
@@ -98,52 +104,54 @@ def max_pool(
     return (values, indices) if return_indices else values
 
 
-def _combined(positions: list[Array], size: Shape) -> Array:
-    """From each axis's windows, of shape (..., count, taps), the taps of all windows in a row."""
-    flat = positions[0]
-    for axis, length in zip(positions[1:], size[1:], strict=True):
-        (*rows, n, k), (m, j) = flat.shape, axis.shape[-2:]
-        grid = flat[..., :, None, :, None] * length + axis[..., None, :, None, :]
-        flat = grid.reshape(*rows, n * m, k * j)
-    return flat.reshape(*flat.shape[:-2], math.prod(flat.shape[-2:]))
+@primitive(MOVING)
+def _maxima_among(input: Array, taps: Array, counts: Shape) -> tuple[Array, Array]:
+    """The maxima of windows that are given by their taps, and their indices.
+
+    The taps of all windows lie side by side in the last dimension. The others are the input's
+    leading dimensions, or have size 1.
+    """
+    leading = input.shape[: -len(counts)]
+    shape, plane = leading + counts, math.prod(input.shape[-len(counts) :])
+    if 0 in shape:
+        return np.empty(shape, input.dtype), np.empty(shape, np.int64)
+    starts = np.arange(0, input.size, plane).reshape(*leading, 1)
+    places, width = taps + starts, taps.shape[-1] // math.prod(counts)
+    best = input.take(places).reshape(-1, width).argmax(1)
+    best += np.arange(0, places.size, width)
+    found = places.take(best).reshape(*leading, -1)
+    return input.take(found).reshape(shape), (found - starts).reshape(shape)
 
 
-def _max_among(input: Tensor, taps: Tensor, counts: Shape, return_indices: bool) -> Any:
-    """Pool over windows given by `_combined`, in a row for each plane or in one for all."""
-    planes, count = _planes(input, len(counts)), math.prod(counts)
-    rows, width = planes._data.shape[0], taps._data.shape[1] // count if count else 1
-    best = _reshape(take_along(planes.detach(), taps, 1), (rows, count, width)).argmax(2)
-    best = best + constant(np.arange(0, count * width, width))
-    indices = take_along(taps.expand(rows, -1), best, 1)
-    shape = (*input._data.shape[: -len(counts)], *counts)
-    values = _reshape(take_along(planes, indices, 1), shape)
-    return (values, _reshape(indices, shape)) if return_indices else values
+def _pool_among(input: Tensor, taps: Tensor, counts: Shape, return_indices: bool) -> Pooled:
+    values, indices = _maxima_among(input, taps, counts)
+    values = values.clone()  # The tape holds the primitive's results, and this may be overwritten.
+    return (values, indices) if return_indices else values
 
 
-def _adaptive_taps(size: Shape, counts: Shape) -> Array:
+@table
+def _adaptive_taps(size: Shape, counts: Shape, leading: int) -> Array:
     """A window shorter than the longest repeats its last position."""
-    positions = [
-        np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)[None]
-        for starts, ends in map(adaptive_windows, size, counts)
-    ]
-    return _combined(positions, size)
+    flat = np.zeros((1, 1), np.int64)
+    for length, count in zip(size, counts, strict=True):
+        starts, ends = adaptive_windows(length, count)
+        axis = np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)
+        grid = flat[:, None, :, None] * length + axis[:, None, :]
+        flat = grid.reshape(len(flat) * count, flat.shape[1] * axis.shape[1])
+    return flat.reshape(*[1] * leading, -1)
 
 
-_cached_adaptive_taps = functools.lru_cache(32)(_adaptive_taps)
-
-
-def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indices: bool) -> Any:
+def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indices: bool) -> Pooled:
     """Maxima over a given number of windows, in any number of spatial dimensions."""
     name = f"adaptive_max_pool{rank}d"
     size = spatial_size(name, input, rank)
     require_kind(name, input, "iuf")
     counts = adaptive_size(name, input, size, output_size)
-    axes = list(zip(size, counts, strict=True))
-    if all(count and length % count == 0 for length, count in axes):
-        kernel = [length // count for length, count in axes]
+    if 0 not in counts and not any(map(mod, size, counts)):
+        kernel = tuple(map(floordiv, size, counts))
         return max_pool(rank, input, kernel, None, 0, 1, False, return_indices)
-    find = _cached_adaptive_taps if math.prod(map(max, axes)) <= 4096 else _adaptive_taps
-    return _max_among(input, constant(find(size, counts).copy()), counts, return_indices)
+    taps = _adaptive_taps(size, counts, input._data.ndim - rank)
+    return _pool_among(input, taps, counts, return_indices)
 
 
 def _fractional_counts(
@@ -160,17 +168,41 @@ def _fractional_counts(
     return per_axis(name, "output_size", output_size, len(size))
 
 
+class _FractionalWindows:
+    """Windows a fractional step apart, rounded down after a random shift. The last is flush.
+
+    The places along all axes are worked out together, side by side in one row.
+    """
+
+    def __init__(self, size: Shape, counts: Shape, kernel: Shape, dtype: np.dtype[Any]) -> None:
+        rank, sizes = len(size), np.array(counts)
+        axes, firsts = np.arange(rank).repeat(counts), sizes.cumsum() - sizes
+        # For images the width's sample is first.
+        self.samples = 1 - axes if rank == 2 else axes
+        self.firsts, self.last = firsts[axes], np.subtract(size, kernel)[axes]
+        steps = np.arange(len(axes)) - self.firsts
+        self.steps = steps.astype(dtype)
+        self.ratios = (self.last / np.maximum(sizes - 1, 1)[axes]).astype(dtype)
+        self.least = np.where(steps == sizes[axes] - 1, self.last, 0)
+        strides = np.array([math.prod(size[axis + 1 :]) for axis in range(rank)])
+        self.strides = strides[axes]
+        #: For each axis and window, where its place stands in the row.
+        self.places = np.indices(counts).reshape(rank, -1) + firsts[:, None]
+        self.offsets = strides @ np.indices(kernel).reshape(rank, -1)
+
+    def taps(self, samples: Array) -> Array:
+        shifted = ((samples.take(self.samples, -1) + self.steps) * self.ratios).astype(np.int64)
+        starts = np.maximum(shifted - shifted.take(self.firsts, -1), self.least)
+        starts = np.minimum(starts, self.last) * self.strides
+        taps = np.add.reduce(starts.take(self.places, -1), -2)[..., None] + self.offsets
+        return taps.reshape(*samples.shape[:-1], self.places.shape[1] * len(self.offsets))
+
+
+_fractional_windows = functools.lru_cache(16)(_FractionalWindows)
+
+
 def _fractional_taps(samples: Array, size: Shape, counts: Shape, kernel: Shape) -> Array:
-    """Windows a fractional step apart, rounded down after a random shift. The last is flush."""
-    phases = samples[..., ::-1] if len(size) == 2 else samples  # For images the width is first.
-    positions = []
-    for axis, (length, count, taps) in enumerate(zip(size, counts, kernel, strict=True)):
-        steps, last = np.arange(count, dtype=phases.dtype), length - taps
-        shifted = ((steps + phases[..., axis, None]) * (last / max(count - 1, 1))).astype(np.int64)
-        starts = np.minimum(np.maximum(shifted - shifted[..., :1], 0), last)
-        starts[..., -1] = last
-        positions.append(starts[..., None] + np.arange(taps))
-    return _combined(positions, size)
+    return _fractional_windows(size, counts, kernel, samples.dtype).taps(samples)
 
 
 def fractional_max_pool(
@@ -181,29 +213,30 @@ def fractional_max_pool(
     output_ratio: Ratios | None,
     return_indices: bool,
     samples: Tensor | None,
-) -> Any:
+) -> Pooled:
     """Maxima over randomly spaced windows, in any number of spatial dimensions."""
     name = f"fractional_max_pool{rank}d"
     size = spatial_size(name, input, rank)
     require_kind(name, input, "f")
     kernel = per_axis(name, "kernel_size", kernel_size, rank)
     counts = _fractional_counts(name, size, output_size, output_ratio)
-    if any(count + k - 1 > n for n, count, k in zip(size, counts, kernel, strict=True)):
+    if max(map(sub, map(add, counts, kernel), size)) > 1:
         raise RuntimeError(
             f"{name}: {counts} different windows of size {kernel} do not fit in an input of size "
             f"{size}; ask for a smaller output"
         )
-    batch, channels = (1, *input.shape[:-rank])[-2:]
+    batch, channels = (1, *input._data.shape[:-rank])[-2:]
     if samples is None:
         samples = rand(batch, channels, rank, dtype=input.dtype)
-    if samples.shape[1:] != (channels, rank) or len(samples) < batch:
+    shape = samples._data.shape
+    if shape[1:] != (channels, rank) or shape[0] < batch:
         raise RuntimeError(
-            f"{name}: _random_samples must have shape {(batch, channels, rank)}, "
-            f"got {samples._data.shape}"
+            f"{name}: _random_samples must have shape {(batch, channels, rank)}, got {shape}"
         )
-    phases = _reshape(samples[:batch], (batch * channels, rank))
-    taps = search_lanes(phases, 1, _fractional_taps, (size, counts, kernel))
-    return _max_among(input, taps, counts, return_indices)
+    samples = cropped(samples, (batch, channels, rank))
+    phases = samples if input._data.ndim == rank + 2 else samples[0]
+    taps = search_lanes(phases, phases._data.ndim - 1, _fractional_taps, (size, counts, kernel))
+    return _pool_among(input, taps, counts, return_indices)
 
 
 def max_unpool(

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
 from dualgrad.functional.spatial.arguments import Sizes
 from dualgrad.functional.spatial.average_pooling import adaptive_avg_pool, avg_pool, lp_pool
 from dualgrad.functional.spatial.max_pooling import (
+    Pooled,
     Ratios,
     adaptive_max_pool,
     fractional_max_pool,
@@ -28,7 +28,7 @@ def max_pool1d(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """The maximum of each window that slides over signals, and on request its index."""
     return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
@@ -42,7 +42,7 @@ def max_pool2d(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """The maximum of each window that slides over images, and on request its index."""
     return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
@@ -56,7 +56,7 @@ def max_pool3d(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Pooled:
     """The maximum of each window that slides over volumes, and on request its index."""
     return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
@@ -70,7 +70,7 @@ def max_pool1d_with_indices(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`max_pool1d`, always with the indices."""
     return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
@@ -83,7 +83,7 @@ def max_pool2d_with_indices(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`max_pool2d`, always with the indices."""
     return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
@@ -96,22 +96,22 @@ def max_pool3d_with_indices(
     dilation: Dims = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`max_pool3d`, always with the indices."""
     return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, True)
 
 
-def adaptive_max_pool1d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
+def adaptive_max_pool1d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Pooled:
     """Shrink signals to a given size by maxima, and on request give their indices."""
     return adaptive_max_pool(1, input, output_size, return_indices)
 
 
-def adaptive_max_pool2d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
+def adaptive_max_pool2d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Pooled:
     """Shrink images to a given size by maxima, and on request give their indices."""
     return adaptive_max_pool(2, input, output_size, return_indices)
 
 
-def adaptive_max_pool3d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
+def adaptive_max_pool3d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Pooled:
     """Shrink volumes to a given size by maxima, and on request give their indices."""
     return adaptive_max_pool(3, input, output_size, return_indices)
 
@@ -119,21 +119,21 @@ def adaptive_max_pool3d(input: Tensor, output_size: Sizes, return_indices: bool 
 @operator(names="adaptive_max_pool1d")
 def adaptive_max_pool1d_with_indices(
     input: Tensor, output_size: Sizes, return_indices: bool = False
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`functional.adaptive_max_pool1d`, always with the indices."""
     return adaptive_max_pool(1, input, output_size, True)
 
 
 def adaptive_max_pool2d_with_indices(
     input: Tensor, output_size: Sizes, return_indices: bool = False
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`functional.adaptive_max_pool2d`, always with the indices."""
     return adaptive_max_pool(2, input, output_size, True)
 
 
 def adaptive_max_pool3d_with_indices(
     input: Tensor, output_size: Sizes, return_indices: bool = False
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`functional.adaptive_max_pool3d`, always with the indices."""
     return adaptive_max_pool(3, input, output_size, True)
 
@@ -145,7 +145,7 @@ def fractional_max_pool2d(
     output_ratio: Ratios | None = None,
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
-) -> Any:
+) -> Pooled:
     """Shrink images to a size, or by a ratio, by the maxima of randomly spaced windows."""
     return fractional_max_pool(
         2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples
@@ -159,7 +159,7 @@ def fractional_max_pool3d(
     output_ratio: Ratios | None = None,
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
-) -> Any:
+) -> Pooled:
     """Shrink volumes to a size, or by a ratio, by the maxima of randomly spaced windows."""
     return fractional_max_pool(
         3, input, kernel_size, output_size, output_ratio, return_indices, _random_samples
@@ -173,7 +173,7 @@ def fractional_max_pool2d_with_indices(
     output_ratio: Ratios | None = None,
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`fractional_max_pool2d`, always with the indices."""
     return fractional_max_pool(
         2, input, kernel_size, output_size, output_ratio, True, _random_samples
@@ -187,7 +187,7 @@ def fractional_max_pool3d_with_indices(
     output_ratio: Ratios | None = None,
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
-) -> Any:
+) -> tuple[Tensor, Tensor]:
     """`fractional_max_pool3d`, always with the indices."""
     return fractional_max_pool(
         3, input, kernel_size, output_size, output_ratio, True, _random_samples
