@@ -287,6 +287,8 @@ cumsum:
   input: reversed_along(cumsum(reversed_along(grad, dim), dim), dim)
 cumprod:
   input: recur(input.conj(), grad, dim, True) * delayed(result, dim, 1).conj()
+logcumsumexp: # See Note [Sums in log space].
+  input: logcumsumexp_backward(grad, input, dim)
 recur:
   linear: terms
   factors: recur_factors_backward(recur(factors.conj(), grad, dim, not reverse), result, dim, reverse)
@@ -326,6 +328,9 @@ qr: # The diagonal of R stays real. The leading columns must be independent.
   input: qr_backward(grad[0], grad[1], result[0], result[1])
 geqrf:
   input: geqrf_backward(grad[0], grad[1], result[0], result[1])
+reflect: # Only what lies below the diagonal is read.
+  linear: other
+  packed, tau, other: reflect_backward(grad, needs, packed, tau, other, adjoint)
 complement: # Among orthonormal columns.
   input: complement_backward(grad[0], input, result[0], result[1])
 

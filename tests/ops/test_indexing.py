@@ -124,6 +124,12 @@ def test_empty_segments():
         assert_close(dg.segment_reduce(data, reduce, lengths=lengths), want)
 
 
+def test_put_reaches_a_tensor_that_has_no_flat_view():
+    x = dg.zeros(2, 3)
+    x.T.put_(dg.tensor([1]), dg.ones(1))
+    assert x.tolist() == [[0, 0, 0], [1, 0, 0]]
+
+
 PAST = dg.tensor([0, 3])
 
 

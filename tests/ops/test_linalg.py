@@ -349,3 +349,14 @@ class TestErrors:
     def test_invalid_arguments(self, call, message):
         with pytest.raises(RuntimeError, match=message):
             call(random(2, 3))
+
+
+@pytest.mark.parametrize("complex", [False, True])
+@pytest.mark.parametrize("count", [2, 20])
+def test_reflections_of_few_and_of_many_matrices(count, complex):
+    matrices, sides = random(count, 4, 3, complex=complex), random(count, 4, 2, complex=complex)
+    packed, tau = matrices.geqrf()
+    q = np.linalg.qr(as_array(matrices), "complete").Q
+    assert_close(linalg.householder_product(packed, tau), q[..., :3])
+    assert_close(packed.ormqr(tau, sides), q @ as_array(sides))
+    assert_close(packed.ormqr(tau, sides, transpose=True), q.conj().mT @ as_array(sides))

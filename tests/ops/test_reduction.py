@@ -231,6 +231,17 @@ def test_a_histogram_agrees_with_its_own_edges():
     assert doubles([NAN, -INF, 0, 1, INF]).histc(2, 0, 1).tolist() == [1, 1]
 
 
+@pytest.mark.parametrize(("dtype", "unit"), [(dg.float32, 1e38), (dg.float64, 5e307)])
+def test_a_histogram_near_the_largest_numbers(dtype, unit):
+    values = dg.tensor([0, unit, 2 * unit, 3 * unit], dtype=dtype)
+    assert values.histc(4).tolist() == values.histogram(4).hist.tolist() == [1, 1, 1, 1]
+
+
+def test_a_long_sum_in_log_space_keeps_growing():
+    total = dg.cat([dg.tensor([16.0]), dg.zeros(10**5)]).logcumsumexp(0)[-1]
+    assert total.item() == pytest.approx(math.log(math.exp(16) + 10**5), 1e-7)
+
+
 X = dg.ones(2, 3)
 
 

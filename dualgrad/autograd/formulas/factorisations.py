@@ -9,12 +9,13 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.ops.creation.factories import iota, zeros_like
 from dualgrad.ops.linalg.lu import swap_rows, unit_lower, upper_rows
 from dualgrad.ops.linalg.matrices import identity_like, mirror_lower
-from dualgrad.ops.linalg.orthogonal import reflections
+from dualgrad.ops.linalg.orthogonal import _reflect
 from dualgrad.ops.linalg.products import _matmul, matmul_transposed
 from dualgrad.ops.linalg.systems import _solve, invert
 from dualgrad.ops.linalg.triangular import _solve_triangular
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.shape.joining import cat
+from dualgrad.ops.shape.splitting import along, embed
 
 
 def solve_backward(
@@ -98,13 +99,38 @@ def qr_backward(of_q: Tensor | None, of_r: Tensor | None, q: Tensor, r: Tensor) 
     return _over_adjoint(of_q + q @ mirror_lower(r @ of_r.mH - of_q.mH @ q), r)
 
 
+def reflect_backward(
+    grad: Tensor, needs: Sequence[Any], packed: Tensor, tau: Tensor, other: Tensor, adjoint: bool
+) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+    """The reflections subtract `Y Z`, where `Z = scales * (Y.mH other - triu(Y.mH Y, 1) Z)`."""
+    of_other = None if needs[2] is None else _reflect(packed, tau, grad, not adjoint)
+    if needs[0] is None and needs[1] is None:
+        return None, None, of_other
+    if adjoint:  # `grad` against `Q.mH other` is `other` against `Q grad`.
+        grad, other = other, grad
+    size, scales = tau.shape[-1], tau.mT
+    vectors = unit_lower(packed[..., :size])
+    rows = vectors.mH
+    overlaps = _matmul(rows, vectors)
+    unscaled = _solve_triangular(overlaps * tau, _matmul(rows, other), True, True)
+    pulled = -_solve_triangular(overlaps * tau.conj(), _matmul(rows, grad), False, True)
+    forward, backward = scales * unscaled, scales.conj() * pulled
+    coupling = _matmul(backward, forward.mH).triu(1)
+    of_vectors = _matmul(other, backward.mH) - _matmul(grad, forward.mH)
+    of_vectors = (of_vectors - _matmul(vectors, coupling + coupling.mH)).tril(-1)
+    shape = (*of_vectors.shape[:-1], packed.shape[-1])
+    of_packed = embed(of_vectors, shape, along(len(shape) - 1, slice(size)))
+    return of_packed, (pulled * unscaled.conj()).sum(-1).unsqueeze(-2), of_other
+
+
 def geqrf_backward(
     of_packed: Tensor | None, of_tau: Tensor | None, packed: Tensor, tau: Tensor
 ) -> Tensor:
     """`I - Q` has LU factors: the vectors, and a triangle with the scales on its diagonal."""
     of_packed = zeros_like(packed) if of_packed is None else of_packed
-    size, (vectors, triangle) = tau.shape[-1], reflections(packed, tau)
-    upper = triangle @ vectors[..., :size, :].mH
+    size, vectors, scales = tau.shape[-1], unit_lower(packed), tau.unsqueeze(-1)
+    overlaps, top = scales * (vectors.mH @ vectors), scales * vectors[..., :size, :].mH
+    upper = _solve_triangular(overlaps, top, True, True)
     of_factors = of_packed[..., :size].tril(-1)
     if of_tau is not None:
         of_factors = of_factors + identity_like(vectors) * of_tau.unsqueeze(-2)

@@ -10,6 +10,8 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.distances import row_blocks
+from dualgrad.ops.reduction.log_space import running_sums
+from dualgrad.ops.reduction.recurrence import recur
 from dualgrad.ops.shape.joining import _cat
 from dualgrad.ops.shape.splitting import along, subscript
 
@@ -54,6 +56,12 @@ def recur_factors_backward(adjoint: Tensor, result: Tensor, dim: int, reverse: b
     if reverse:
         return delayed(adjoint, dim, 0) * result.conj()
     return adjoint * delayed(result, dim, 0).conj()
+
+
+def logcumsumexp_backward(grad: Tensor, input: Tensor, dim: int) -> Tensor:
+    """Each term gets its share of every later sum. The result is too rounded to give the shares."""
+    sums = running_sums(input, dim)
+    return sums.terms * recur(sums.decay, grad / sums.totals, dim, True)
 
 
 def _norm_slopes(differences: Tensor, norms: Tensor, p: float) -> Tensor:

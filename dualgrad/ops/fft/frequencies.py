@@ -4,33 +4,41 @@ from __future__ import annotations
 
 from typing import Unpack
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, as_shape, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
-from dualgrad.ops.creation.factories import Options, arange, make
+from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.creation.data import constant
+from dualgrad.ops.creation.factories import Options, make
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import OUT, operator
 
 
-def _frequencies(name: str, bins: Tensor, duration: float, options: Options) -> Tensor:
-    if not dtypes.as_dtype(options.get("dtype") or float).is_inexact:
+def _frequencies(name: str, count: int, negative: int, duration: float, options: Options) -> Tensor:
+    """Those of `count` bins, the last of which stand for `negative` frequencies below zero."""
+    if "dtype" in options and not dtypes.as_dtype(options["dtype"] or float).is_inexact:
         raise RuntimeError(f"{name}: expected a floating-point dtype, got {options['dtype']}")
-    return make(name, (bins.double() / duration).to, dtypes.get_default_dtype(), options)
+    check_fits(name, (count,), dtypes.float64)
+    bins = np.arange(count, dtype=np.float64)
+    bins[count - negative :] -= count
+    return make(name, (constant(bins) / duration).to, dtypes.get_default_dtype(), options)
 
 
 @operator(OUT, names="fft.fftfreq")
 def fftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
     """The frequency of each bin of `fft`, for `n` samples `d` apart: the negative ones last."""
     (n,) = as_shape("fftfreq", n)
-    return _frequencies("fftfreq", ifftshift(arange(-(n // 2), n - n // 2)), n * d, options)
+    return _frequencies("fftfreq", n, n // 2, n * d, options)
 
 
 @operator(OUT, names="fft.rfftfreq")
 def rfftfreq(n: int, d: float = 1.0, **options: Unpack[Options]) -> Tensor:
     """The frequency of each bin of `rfft`, for `n` samples `d` apart."""
     (n,) = as_shape("rfftfreq", n)
-    return _frequencies("rfftfreq", arange(n // 2 + 1), n * d, options)
+    return _frequencies("rfftfreq", n // 2 + 1, 0, n * d, options)
 
 
 def _shift(name: str, input: Tensor, dim: Dims | None, direction: int) -> Tensor:

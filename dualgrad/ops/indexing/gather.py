@@ -19,20 +19,21 @@ from dualgrad.ops.families import ALONG_DIMS, MOVING, Pointwise
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
-from dualgrad.ops.shape.views import _reshape
+from dualgrad.ops.shape.splitting import subscript
+from dualgrad.ops.shape.views import _expand, _reshape
 
 
 @primitive(Pointwise("iu"), differentiable=False)
 def _check_index(index: Array, low: int, size: int, name: str, error: type[Exception]) -> Array:
-    if index.size:
-        few = index.ravel().tolist() if index.size <= 32 else None  # Python is faster on a few.
-        least, greatest = (min(few), max(few)) if few else (index.min(), index.max())
-        if least < low or greatest >= size:
-            bad = least if least < low else greatest
-            raise error(f"{name}: index {bad} is out of range for a dimension of size {size}")
-        if least < 0:
-            return np.where(index < 0, index + size, index)
-    return index.copy()
+    copy = index.copy()
+    unsigned = copy.view(np.uint64)  # A negative index looks huge, so one pass checks both ends.
+    if not copy.size or unsigned.item(unsigned.argmax()) < size:
+        return copy
+    least, greatest = kernels.extremes(copy)
+    if least < low or greatest >= size:
+        bad = least if least < low else greatest
+        raise error(f"{name}: index {bad} is out of range for a dimension of size {size}")
+    return np.remainder(copy, size, copy)
 
 
 def checked_index(
@@ -88,6 +89,15 @@ def flattened(input: Tensor) -> Tensor:
     return input if len(shape) == 1 else _reshape(input, (math.prod(shape),))
 
 
+def expanded(input: Tensor, shape: Shape) -> Tensor:
+    """The tensor in a shape that it broadcasts to, for a primitive to read."""
+    own = input._data.shape
+    if own == shape:
+        return input
+    padded = (1,) * (len(shape) - len(own)) + own
+    return _expand(input if padded == own else _reshape(input, padded), shape)
+
+
 def exceeds(shape: Shape, limit: Shape) -> bool:
     """Whether any size is above its limit."""
     return shape != limit and any(map(gt, shape, limit))
@@ -106,7 +116,7 @@ def corner(name: str, shape: Shape, index: Tensor, dim: int) -> Shape:
 
 def cropped(input: Tensor, shape: Shape) -> Tensor:
     """The first elements along each dimension."""
-    return input if input._data.shape == shape else input[tuple(map(slice, shape))]
+    return input if input._data.shape == shape else subscript(input, (*map(slice, shape), ...))
 
 
 @operator(METHOD | OUT)
@@ -157,7 +167,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     dim = wrap_dim("take_along_dim", dim, input.ndim)
     if not input.ndim:
         return take_along_dim(input, indices)[0]
-    size = input.shape[dim]
-    outer = broadcast("take_along_dim", *(resized(x.shape, dim, 1) for x in (input, indices)))
-    index = checked_index("take_along_dim", indices, size, negative=True, error=RuntimeError)
-    return take_along(input.expand(resized(outer, dim, size)), index, dim)
+    shape = input._data.shape
+    outer = broadcast("take_along_dim", resized(shape, dim, 1), resized(indices.shape, dim, 1))
+    index = checked_index("take_along_dim", indices, shape[dim], negative=True, error=RuntimeError)
+    return take_along(expanded(input, resized(outer, dim, shape[dim])), index, dim)

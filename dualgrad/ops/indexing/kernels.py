@@ -13,6 +13,13 @@ from dualgrad.core.types import Array, Shape
 
 #: The ways to combine a value with the element that it is written to.
 UFUNCS = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
+#: This many elements cost less to copy, or to keep, than the calls that would avoid it.
+_FEW = 1024
+
+
+def extremes(array: Array) -> tuple[Any, Any]:
+    """The least and the greatest element, or NaN. On a few, NumPy's reductions take far longer."""
+    return array.item(array.argmin()), array.item(array.argmax())
 
 
 def _is_vector(index: Array, dim: int) -> bool:
@@ -29,46 +36,46 @@ def _key(shape: Shape, index: Array, dim: int) -> tuple[Any, ...]:
     return (*grid[:dim], index, *grid[dim + 1 :])
 
 
-def _lane_starts(shape: Shape, dim: int) -> Array:
+def _lanes(shape: Shape, dim: int) -> tuple[Array, Array | None]:
+    """Where each lane starts in the flat order, and the step along it unless that is 1."""
     before, after = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
     starts = np.arange(before)[:, None] * (shape[dim] * after) + np.arange(after)
-    return starts.reshape(resized(shape, dim, 1))
+    return starts.reshape(resized(shape, dim, 1)), None if after == 1 else np.array(after)
 
 
-_cached_lane_starts = functools.lru_cache(128)(_lane_starts)
+_cached_lanes = functools.lru_cache(128)(_lanes)
 
 
 def _flat(array: Array, index: Array, dim: int) -> Array:
     """The picked elements' places in the flat order, which is the index NumPy is fastest with."""
     shape = array.shape
-    if len(shape) == 1:
-        return index
-    starts = _cached_lane_starts if 0 < array.size <= 1024 * shape[dim] else _lane_starts
-    after = math.prod(shape[dim + 1 :])
-    return starts(shape, dim) + (index if after == 1 else index * after)
+    starts, step = (_cached_lanes if 0 < array.size <= _FEW * shape[dim] else _lanes)(shape, dim)
+    return starts + (index if step is None else index * step)
 
 
 def take(input: Array, index: Array, dim: int) -> Array:
     """The elements that the index picks."""
-    if not input.flags.c_contiguous:  # `ndarray.take` would first copy all of it.
+    if input.size > _FEW and not input.flags.c_contiguous:  # `ndarray.take` would copy it all.
         return np.ascontiguousarray(input[_key(input.shape, index, dim)])
-    if _is_vector(index, dim):
-        return input.take(index.reshape(-1), dim)
+    if input.ndim == 1 or _is_vector(index, dim):
+        return input.take(index.ravel(), dim)
     return input.take(_flat(input, index, dim))
 
 
 def update(target: Array, index: Array, values: Array, dim: int, combine: str) -> Array:
     """Write into `target`, combining as `UFUNCS` says or, for "put", letting the last write win."""
-    dense = target.flags.c_contiguous
     if not values.size:
         return target
-    if combine == "put" and (_is_vector(index, dim) or not dense):
-        target[_key(target.shape, index, dim)] = values
-    elif combine == "put":
-        target.reshape(-1)[_flat(target, index, dim).reshape(-1)] = values.reshape(-1)
-    elif dense:
-        flat = _flat(target, index, dim).reshape(-1)
-        UFUNCS[combine].at(target.reshape(-1), flat, values.reshape(-1))
+    key: Any
+    whole_slices = combine == "put" and _is_vector(index, dim)
+    if target.ndim == 1:
+        view, key = target, index
+    elif whole_slices or not target.flags.c_contiguous:
+        view, key = target, _key(target.shape, index, dim)
     else:
-        UFUNCS[combine].at(target, _key(target.shape, index, dim), values)
+        view, key, values = target.ravel(), _flat(target, index, dim).ravel(), values.reshape(-1)
+    if combine == "put":
+        view[key] = values
+    else:
+        UFUNCS[combine].at(view, key, values)
     return target

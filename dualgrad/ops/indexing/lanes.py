@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing import kernels
@@ -20,11 +21,19 @@ from dualgrad.ops.registry import primitive
 _SHORT = 64
 
 
+def check_ordered(name: str, input: Tensor) -> None:
+    """Refuse complex numbers."""
+    if input._data.dtype.kind == "c":
+        raise RuntimeError(f"{name}: complex numbers have no order; take abs() or real first")
+
+
 @primitive(ALONG_DIMS, differentiable=False)
 def search_lanes(
     input: Array, dim: int, search: Callable[..., Array], arguments: tuple[Any, ...]
 ) -> Array:
     """`search(lanes, *arguments)` along a dimension, whose size it may change."""
+    if dim == input.ndim - 1:
+        return np.ascontiguousarray(search(input, *arguments))
     return np.ascontiguousarray(search(input.swapaxes(dim, -1), *arguments).swapaxes(dim, -1))
 
 
@@ -62,7 +71,7 @@ def of_ranks(lanes: Array, start: int, stop: int, descending: bool = False) -> A
 def of_median(lanes: Array, skip_nan: bool) -> Array:
     """Where the lower median lies or, unless they are skipped, the first NaN."""
     missing, size = lanes != lanes, lanes.shape[-1]
-    if not missing.any():
+    if not np.count_nonzero(missing):
         return of_ranks(lanes, (size - 1) // 2, (size + 1) // 2)
     count = size - missing.sum(-1, keepdims=True)
     index = _take(stable_order(lanes), np.maximum(count - 1, 0) // 2)
@@ -70,15 +79,15 @@ def of_median(lanes: Array, skip_nan: bool) -> Array:
 
 
 def _latest(marks: Array) -> Array:
-    """The index of the last mark so far."""
+    """The index of the last mark so far, or 0."""
     return np.maximum.accumulate(marks * np.arange(marks.shape[-1]), -1)
 
 
 def of_mode(lanes: Array) -> Array:
     """Where the smallest of the most frequent elements last occurs."""
     order = stable_order(lanes)
-    ranked, starts = _take(lanes, order), np.ones(lanes.shape, bool)
-    starts[..., 1:] = ranked[..., 1:] != ranked[..., :-1]
+    ranked, starts = _take(lanes, order), np.zeros(lanes.shape, bool)
+    np.not_equal(ranked[..., 1:], ranked[..., :-1], starts[..., 1:])
     seen = np.arange(lanes.shape[-1]) - _latest(starts)
     return _take(order, seen.argmax(-1, keepdims=True))
 

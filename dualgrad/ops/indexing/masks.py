@@ -8,26 +8,32 @@ import numpy as np
 
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, DType, Operand
+from dualgrad.core.types import Array, DType, Operand, Shape
 from dualgrad.ops import promotion
+from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.creation.factories import check_integer
 from dualgrad.ops.families import DYNAMIC
-from dualgrad.ops.indexing.gather import flattened, take_along
+from dualgrad.ops.indexing.gather import expanded, flattened, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape, standalone
+
+
+def _unravelled(flat: Array, shape: Shape) -> Array:
+    """A row of indices for each place in the flat order. Several times faster than NumPy's way."""
+    result = np.empty((len(flat), len(shape)), np.int64)
+    for dim in range(len(shape) - 1, 0, -1):
+        rest = flat // (shape[dim] or 1)
+        result[:, dim], flat = flat - rest * shape[dim], rest
+    result[:, :1] = flat[:, None]
+    return result
 
 
 @primitive(DYNAMIC, differentiable=False)
 def _nonzero(input: Array, flatten: bool) -> Array:
-    flat = (input if input.dtype == bool else input != 0).ravel().nonzero()[0]
-    if flatten:
-        return flat
-    result = np.empty((len(flat), input.ndim), np.int64)
-    for dim in range(input.ndim - 1, 0, -1):  # Several times faster than NumPy's search by dims.
-        rest = flat // (input.shape[dim] or 1)
-        result[:, dim], flat = flat - rest * input.shape[dim], rest
-    result[:, :1] = flat[:, None]
-    return result
+    flat = input.astype(bool, copy=False).ravel().nonzero()[0]
+    return flat if flatten else _unravelled(flat, input.shape)
 
 
 @operator(METHOD | OUT)
@@ -40,6 +46,32 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 def argwhere(input: Tensor) -> Tensor:
     """The indices of the elements that are not zero, a row for each."""
     return _nonzero(input, False)
+
+
+def _first_nonzero(lanes: Array, shape: Shape, size: int, fill_value: int) -> Array:
+    """For lanes that hold tensors of a shape, `nonzero_static`'s rows, end to end."""
+    *batch, flat = lanes.astype(bool, copy=False).nonzero()
+    turns = np.arange(len(flat))
+    if batch:  # Count from the first place found in the same lane.
+        lane = np.ravel_multi_index(batch, lanes.shape[:-1])
+        turns -= lane.searchsorted(lane)
+    kept = (turns < size).nonzero()[0]
+    result = np.full((*lanes.shape[:-1], size, len(shape)), fill_value, np.int64)
+    result[*[each[kept] for each in batch], turns[kept]] = _unravelled(flat[kept], shape)
+    return result.reshape(*lanes.shape[:-1], size * len(shape))
+
+
+@operator(METHOD | OUT)
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, padded with `fill_value`. It batches and compiles."""
+    size, fill_value = shapes.as_ints("nonzero_static", (size, fill_value))
+    if size < 0:
+        raise RuntimeError(f"nonzero_static: size cannot be negative, got {size}")
+    shape = input._data.shape
+    check_fits("nonzero_static", (size, len(shape)), dtypes.int64)
+    check_integer("nonzero_static", fill_value, dtypes.int64)
+    rows = search_lanes(flattened(input), 0, _first_nonzero, (shape, size, fill_value))
+    return standalone(_reshape(rows, (size, len(shape))))
 
 
 def true_places(mask: Tensor) -> Tensor:
@@ -78,8 +110,8 @@ def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Ten
     _check_mask(name, mask)
     if input._data.shape == mask._data.shape:
         return input, mask
-    shape = shapes.broadcast(name, input.shape, mask.shape)
-    return input.expand(shape), mask.expand(shape)
+    shape = shapes.broadcast(name, input._data.shape, mask._data.shape)
+    return expanded(input, shape), expanded(mask, shape)
 
 
 @operator(METHOD | INPLACE)
@@ -100,13 +132,14 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 def _turns(lanes: Array, supply: int) -> Array:
     """How many places the mask picks before each, and 0 where it picks none."""
-    counts = lanes.cumsum(-1)
+    picks = lanes.astype(np.int64)
+    counts = np.add.accumulate(picks, -1)
     if np.count_nonzero(counts[..., -1:] > supply):
         raise RuntimeError(
             f"masked_scatter: the mask picks {counts.max()} elements, and the source has only "
             f"{supply}"
         )
-    return counts * lanes - lanes
+    return counts * picks - picks
 
 
 @operator(METHOD | INPLACE)
@@ -118,4 +151,4 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     index = search_lanes(flattened(mask), 0, _turns, (supply,))
     if not supply:
         return where(mask, source.sum(dtype=source.dtype), input)
-    return where(mask, take_along(flattened(source), index, 0).reshape(input._data.shape), input)
+    return where(mask, _reshape(take_along(flattened(source), index, 0), input._data.shape), input)

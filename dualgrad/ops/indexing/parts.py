@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from dualgrad.core.aliasing import base_and_chain
@@ -9,14 +10,15 @@ from dualgrad.core.shapes import as_ints
 from dualgrad.core.storage import owner
 from dualgrad.core.tensor import Tensor, offset_of, physical
 from dualgrad.core.types import Dims, Operand, Shape
+from dualgrad.ops import promotion
 from dualgrad.ops.creation.factories import iota
-from dualgrad.ops.indexing.gather import put_along, take_along
+from dualgrad.ops.indexing.gather import flattened, put_along, take_along
 from dualgrad.ops.indexing.masks import as_fill
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator
 from dualgrad.ops.shape.lattice import Index, is_nested, lattice
 from dualgrad.ops.shape.splitting import along, existing_dim, subscript
-from dualgrad.ops.shape.strided import read_strides, span
+from dualgrad.ops.shape.strided import read_strides, route_within, span
 from dualgrad.ops.writes import view_scatter
 
 
@@ -31,7 +33,7 @@ def _check_source(name: str, src: Tensor, shape: Shape) -> None:
 def _replaced(name: str, input: Tensor, src: Tensor, view: Callable[[Tensor], Tensor]) -> Tensor:
     part = view(input.detach())
     _check_source(name, src, part._data.shape)
-    return view_scatter(input, src.to(input.dtype), base_and_chain(part)[1])
+    return view_scatter(input, promotion.convert(src, input.dtype), base_and_chain(part)[1])
 
 
 def _sliced(
@@ -83,6 +85,12 @@ def diagonal_scatter(
     return _replaced("diagonal_scatter", input, src, lambda x: x.diagonal(offset, dim1, dim2))
 
 
+@functools.lru_cache(256)
+def _can_be_copied(shape: Shape, strides: Index) -> bool:
+    """Whether a copy can have this layout: nothing runs backwards, and nothing overlaps."""
+    return min(strides, default=0) >= 0 and is_nested(zip(strides, shape, strict=True))
+
+
 def _places(shape: Shape, strides: Index, offset: int) -> Tensor:
     """Where in memory each element of a strided view lies."""
     steps = tuple(zip(strides))
@@ -97,28 +105,27 @@ def as_strided_scatter(
 
     Where that view overlaps itself, the last value wins.
     """
-    shape, strides = read_strides("as_strided_scatter", size, stride)
+    layout = shape, strides = read_strides("as_strided_scatter", size, stride)
     _check_source("as_strided_scatter", src, shape)
-    if min(input.stride(), default=0) < 0 or not is_nested(
-        zip(input.stride(), input.shape, strict=True)
-    ):
-        input = input.contiguous()  # No copy can have such a layout.
-    own = offset_of(input)
+    if not _can_be_copied(input._data.shape, input._data.strides):
+        input = input.contiguous()
+    own, values = offset_of(input), promotion.convert(src, input.dtype)
     offset = own if storage_offset is None else int(storage_offset)
+    chain = route_within(input, layout, offset - own)
+    if chain and offset >= 0 and _can_be_copied(shape, strides):
+        return view_scatter(input, values, chain)
     end, room = offset + span(shape, strides), owner(physical(input)._data).nbytes
     if offset < 0 or (src.numel() and end * input.element_size() > room):
         raise RuntimeError(
             f"as_strided_scatter: shape {shape} with strides {strides} and offset {offset} "
             f"reaches outside the {room // input.element_size()} elements in memory"
         )
-    first, values = min(offset, own), src.to(input.dtype).reshape(-1)
-    places, memory = _places(shape, strides, offset - first), input.reshape(-1)
-    if input.is_contiguous() and first == own and end <= own + input.numel():
-        return put_along(memory, places, values, 0).reshape(input.shape)
+    first = min(offset, own)
     own_places = _places(input.shape, input.stride(), own - first)
     length = max(end, own + span(input.shape, input.stride())) - first
-    memory = put_along(input.new_zeros(length), own_places, memory, 0)
-    return take_along(put_along(memory, places, values, 0), own_places, 0).reshape(input.shape)
+    memory = put_along(input.new_zeros(length), own_places, flattened(input), 0)
+    memory = put_along(memory, _places(shape, strides, offset - first), flattened(values), 0)
+    return take_along(memory, own_places, 0).reshape(input.shape)
 
 
 @operator(names="Tensor.fill_diagonal_")

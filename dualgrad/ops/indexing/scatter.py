@@ -12,9 +12,11 @@ from dualgrad.ops.indexing.gather import (
     corner,
     cropped,
     exceeds,
+    expanded,
     flattened,
     slice_index,
 )
+from dualgrad.ops.indexing.lanes import check_ordered
 from dualgrad.ops.indexing.masks import as_fill
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.registry import METHOD, OUT
@@ -28,8 +30,8 @@ def combination(name: str, reduce: str, input: Tensor, known: dict[str, str] = _
     """What `Update` calls the reduction that a user names."""
     if reduce not in known:
         raise RuntimeError(f"{name}: reduce must be one of {tuple(known)}, got {reduce!r}")
-    if input.is_complex() and known[reduce] in ("amax", "amin"):
-        raise RuntimeError(f"{name}: complex numbers have no order; take abs() or real first")
+    if known[reduce] in ("amax", "amin"):
+        check_ordered(name, input)
     return known[reduce]
 
 
@@ -48,7 +50,7 @@ def _at_elements(
 ) -> Update:
     promotion.same_dtype(name, input, src)
     dim = wrap_dim(name, dim, input._data.ndim)
-    whole, index, src = map(_with_a_dim, (input, index, src))
+    whole, index, src = _with_a_dim(input), _with_a_dim(index), _with_a_dim(src)
     if 0 in index._data.shape:
         empty = resized(whole.shape, dim, 0)
         nothing = src.reshape(-1)[:0].reshape(empty)
@@ -86,7 +88,7 @@ def scatter(
     if given is None or (src is not None and value is not None):
         raise TypeError("scatter: pass one of src and value")
     if not isinstance(given, Tensor):
-        given = as_fill("scatter", given, input.dtype).expand(index.shape)
+        given = expanded(as_fill("scatter", given, input.dtype), index._data.shape)
     known = {"add": "sum", "multiply": "prod"}
     combine = "put" if reduce is None else combination("scatter", reduce, input, known)
     return _at_elements("scatter", input, dim, index, given, combine)
@@ -168,8 +170,8 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Update
     """A copy with the slices at a vector of indices set to one value."""
     target, dim = _with_a_dim(input), wrap_dim("index_fill", dim, input.ndim)
     index = slice_index("index_fill", index, target._data.shape, dim, negative=True)
-    shape = resized(target.shape, dim, index.shape[dim])
-    return Update(target, index, as_fill("index_fill", value, input.dtype).expand(shape), dim)
+    shape = resized(target._data.shape, dim, index._data.shape[dim])
+    return Update(target, index, expanded(as_fill("index_fill", value, input.dtype), shape), dim)
 
 
 @updating(METHOD)
@@ -179,4 +181,4 @@ def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) 
     if index.numel() != source.numel():
         raise IndexError(f"put: {index.numel()} indices need as many values, got {source.numel()}")
     flat = flattened(checked_index("put", index, input.numel(), negative=True))
-    return Update(input.reshape(-1), flat, flattened(source), 0, "sum" if accumulate else "put")
+    return Update(flattened(input), flat, flattened(source), 0, "sum" if accumulate else "put")

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops import promotion
-from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.factories import full, iota
 from dualgrad.ops.families import ALONG_DIMS, Comparison
 from dualgrad.ops.indexing import kernels
-from dualgrad.ops.indexing.gather import checked_index, take_along
-from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
-from dualgrad.ops.shape.joining import stack
+from dualgrad.ops.indexing.gather import checked_index, flattened, take_along
+from dualgrad.ops.indexing.lanes import check_ordered
+from dualgrad.ops.registry import OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape
 
 _ORDER = Comparison("biuf")
 
@@ -43,14 +38,15 @@ def _bisect_rows(sequences: Array, values: Array, right: bool) -> Array:
 def count_below(sequences: Array, values: Array, right: bool) -> Array:
     """For each value, how many elements of its sorted row are less or, with `right`, not greater.
 
-    The operands have one dtype, and one shape but for the last dimension.
+    The operands have one dtype. The dimensions that count the rows are the first of `values`.
     """
     if not (sequences.size and values.size):
         return np.zeros(values.shape, np.int64)
-    side: Any = "right" if right else "left"
+    side: Literal["left", "right"] = "right" if right else "left"
     if not any(sequences.strides[:-1]):  # One row, perhaps repeated.
         return sequences[(0,) * (sequences.ndim - 1)].searchsorted(values, side)
-    rows, keys = (x.reshape(-1, x.shape[-1]) for x in (sequences, values))
+    rows = sequences.reshape(-1, sequences.shape[-1])
+    keys = values.reshape(len(rows), -1)
     if len(rows) > 32 > keys.shape[1]:
         return _bisect_rows(rows, keys, right).reshape(values.shape)
     found = [row.searchsorted(key, side) for row, key in zip(rows, keys, strict=True)]
@@ -58,24 +54,24 @@ def count_below(sequences: Array, values: Array, right: bool) -> Array:
 
 
 def _comparable(name: str, first: Operand, second: Operand) -> list[Tensor]:
-    operands = [promotion.as_operand(name, x) for x in (first, second)]
-    dtype = _ORDER.dtype_for(operands)
-    if dtype.is_complex:
-        raise RuntimeError(f"{name}: complex numbers have no order; take abs() or real first")
-    return [promotion.convert(x, dtype) for x in operands]
+    pair = [first, second]
+    tensors = [x for x in pair if isinstance(x, Tensor)]
+    if len(tensors) < 2 or tensors[0]._data.dtype is not tensors[1]._data.dtype:
+        operands = [promotion.as_operand(name, x) for x in pair]
+        tensors = [promotion.convert(x, _ORDER.dtype_for(operands)) for x in operands]
+    check_ordered(name, tensors[0])
+    return tensors
 
 
 def _search(name: str, sequences: Tensor, input: Operand, out_int32: bool, right: bool) -> Tensor:
     sequences, values = _comparable(name, sequences, input)
-    if sequences.ndim == 1:
-        found = count_below(sequences, values.reshape(-1), right).reshape(values.shape)
-    elif sequences.ndim and values.shape[:-1] == sequences.shape[:-1]:
-        found = count_below(sequences, values, right)
-    else:
+    shape = sequences._data.shape
+    if len(shape) != 1 and not (shape and values._data.shape[:-1] == shape[:-1]):
         raise RuntimeError(
             f"{name}: the sorted sequence must be a vector, or match the values but for the last "
             f"dim; got shapes {sequences._data.shape} and {values._data.shape}"
         )
+    found = count_below(sequences, values, right)
     return found.int() if out_int32 else found
 
 
@@ -127,25 +123,10 @@ def isin(
 ) -> Tensor:
     """Which elements occur among the test elements or, with `invert`, which do not."""
     values, tests = _comparable("isin", elements, test_elements)
-    flat, tests = values.reshape(-1), tests.reshape(-1)
-    if len(tests) <= 16:
-        found = (tests[:, None] == flat).any(0)
+    if (count := tests.numel()) <= 16:
+        found = (_reshape(tests, (count, *(1,) * values._data.ndim)) == values).any(0)
     else:
-        tests = tests.detach().sort().values
-        found = take_along(tests, count_below(tests[:-1], flat, False), 0) == flat
-    return (~found if invert else found).reshape(values.shape)
-
-
-@operator(METHOD | OUT)
-def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
-    """The first `size` rows of `nonzero`, padded with `fill_value`. It batches and compiles."""
-    size, fill_value = as_ints("nonzero_static", (size, fill_value))
-    if size < 0:
-        raise RuntimeError(f"nonzero_static: size cannot be negative, got {size}")
-    check_fits("nonzero_static", (size, input.ndim), dtypes.int64)
-    if not (input.ndim and input.numel()):
-        return full((size, input.ndim), fill_value)
-    flat = count_below(input.bool().reshape(-1).cumsum(0), iota(size), True)
-    shape = input.shape
-    indices = [flat // math.prod(shape[dim + 1 :]) % shape[dim] for dim in range(len(shape))]
-    return where((flat < input.numel())[:, None], stack(indices, 1), fill_value)
+        flat, tests = flattened(values), flattened(tests.detach()).sort().values
+        nearest = take_along(tests, count_below(tests[:-1], flat, False), 0)
+        found = _reshape(nearest, values._data.shape) == values
+    return ~found if invert else found

@@ -2,46 +2,54 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Scalar
-from dualgrad.ops.checks import require
-from dualgrad.ops.creation.factories import iota
+from dualgrad.core.types import Array, Scalar
+from dualgrad.ops import promotion
+from dualgrad.ops.indexing.gather import expanded
+from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.indexing.scatter import combination
-from dualgrad.ops.indexing.searching import count_below
 from dualgrad.ops.indexing.updates import Update, identity
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator
-from dualgrad.ops.shape.joining import cat
-from dualgrad.ops.shape.splitting import existing_dim
+from dualgrad.ops.shape.splitting import along, existing_dim, subscript
+from dualgrad.ops.shape.views import _reshape
 
 
-def _bounds(
-    data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int, unsafe: bool
-) -> Tensor:
-    """Where each segment starts, and where the last one ends."""
+def _segments(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int) -> Tensor:
+    """Whichever of the two was given, in `int64`."""
     given = offsets if lengths is None else lengths
     if given is None or (lengths is not None and offsets is not None):
         raise RuntimeError("segment_reduce: pass one of lengths and offsets")
-    fits = given.ndim == axis + 1 and given.shape[:-1] == data.shape[:axis]
-    if not fits or given.dtype.category is not dtypes.Category.INTEGER:
+    shape, outer = given._data.shape, data._data.shape[:axis]
+    if not shape or shape[:-1] != outer or given.dtype.category is not dtypes.Category.INTEGER:
         raise RuntimeError(
             f"segment_reduce: the segments must be integers along a last dim that follows the "
-            f"data's {data._data.shape[:axis]}, got {given.dtype} of shape {given._data.shape}"
+            f"data's {outer}, got {given.dtype} of shape {shape}"
         )
-    bounds, size = given.long(), data.shape[axis]
-    if lengths is not None:
-        bounds = cat([bounds.new_zeros((*bounds.shape[:-1], 1)), bounds.cumsum(-1)], -1)
-    elif not bounds.shape[-1]:
+    if lengths is None and not shape[-1]:
         raise RuntimeError("segment_reduce: offsets needs one entry more than there are segments")
-    if not unsafe:
-        message = "segment_reduce: no segment may have a negative length"
-        require(bounds[..., 1:] >= bounds[..., :-1], RuntimeError, message)
-        inside = (bounds >= 0) & (bounds <= size) if lengths is None else bounds[..., -1] == size
-        message = f"segment_reduce: the segments must fit the {size} slices along axis {axis}"
-        require(inside, RuntimeError, message)
-    return bounds
+    return promotion.convert(given, dtypes.int64)
+
+
+def _slots(segments: Array, size: int, are_lengths: bool, unsafe: bool) -> Array:
+    """The segment of each slice, from 1. Those outside all go to a spare slot at either end."""
+    *outer, count = segments.shape
+    edges = np.zeros((*outer, count + 2 + are_lengths), np.int64)
+    edges[..., 1 + are_lengths : -1] = np.add.accumulate(segments, -1) if are_lengths else segments
+    edges[..., -1] = size
+    if unsafe:
+        edges = np.maximum.accumulate(np.minimum(edges, size), -1)
+    sizes = edges[..., 1:] - edges[..., :-1]
+    left_over = are_lengths and not unsafe and np.count_nonzero(sizes[..., -1])
+    if left_over or np.count_nonzero(sizes < 0):
+        if (sizes[..., 1:-1] < 0).any():
+            raise RuntimeError("segment_reduce: no segment may have a negative length")
+        raise RuntimeError(f"segment_reduce: the segments must fit the {size} slices of the data")
+    return (np.arange(sizes.size) % sizes.shape[-1]).repeat(sizes.ravel()).reshape(*outer, size)
 
 
 @operator()
@@ -67,19 +75,21 @@ def segment_reduce(
         raise RuntimeError(f"segment_reduce: expected floating-point data, got {data.dtype}")
     combine = combination("segment_reduce", reduce, data)
     axis = existing_dim("segment_reduce", data, axis)
-    bounds = _bounds(data, lengths, offsets, axis, unsafe)
-    trailing = (..., *[None] * (data.ndim - axis - 1))
-    slot = count_below(bounds, iota(data.shape[axis]).expand(data.shape[: axis + 1]), True)
-    # The slices outside all segments go to a spare slot at either end.
-    count = bounds.shape[-1] - 1
-    slots = data.new_full(resized(data.shape, axis, count + 2), identity(combine, data.dtype))
-    update = Update(slots, slot[trailing], data, axis, "sum" if combine == "mean" else combine)
-    result = update.result(slots).narrow(axis, 1, count)
+    segments, shape = _segments(data, lengths, offsets, axis), data._data.shape
+    count, trailing = segments._data.shape[-1] - (lengths is None), (1,) * (len(shape) - axis - 1)
+    slot = search_lanes(segments, axis, _slots, (shape[axis], lengths is not None, bool(unsafe)))
+    start = promotion.convert(identity(combine, data.dtype), data.dtype)
+    slots = expanded(start, resized(shape, axis, count + 2))
+    index = _reshape(slot, shape[: axis + 1] + trailing)
+    update = Update(slots, index, data, axis, "sum" if combine == "mean" else combine)
+    result = subscript(update.result(slots), along(axis, slice(1, -1)))
     if initial is not None and combine in ("amax", "amin"):
         return where(result < initial if combine == "amax" else result > initial, initial, result)
     if initial is not None:
         result = result * initial if combine == "prod" else result + initial
     if combine != "mean":
         return result
-    sizes = (bounds[..., 1:] - bounds[..., :-1])[trailing]
+    sizes = (segments.diff() if lengths is None else segments).reshape(
+        *shape[:axis], count, *trailing
+    )
     return result / (sizes if initial is None else sizes.maximum(1))

@@ -7,17 +7,21 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, cast
 
-from dualgrad.core import dtypes, tree
+import numpy as np
+
+from dualgrad.core import dtypes
 from dualgrad.core.modes import quiet
+from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor, storage_of
 from dualgrad.core.types import DType, Scalar
 from dualgrad.ops import forms, promotion, writes
 from dualgrad.ops.indexing import kernels
-from dualgrad.ops.indexing.gather import add_along, put_along, reduce_along
+from dualgrad.ops.indexing.gather import add_along, expanded, put_along, reduce_along
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import Form, operator
+from dualgrad.ops.shape.views import _reshape, standalone
 
 P = ParamSpec("P")
 
@@ -33,11 +37,11 @@ def identity(combine: str, dtype: DType) -> Scalar:
     return dtypes.iinfo(dtype).min if combine == "amax" else dtypes.iinfo(dtype).max
 
 
-@dataclass
+@dataclass(slots=True)
 class Update:
     """Values to write at an index, laid out as `gather.py` says."""
 
-    #: The operator's input, rearranged or cropped.
+    #: The operator's input, rearranged or cropped. It may be a copy.
     target: Tensor
     index: Tensor
     values: Tensor
@@ -51,7 +55,8 @@ class Update:
 
     def _identities(self) -> Tensor:
         dtype = self.target.dtype
-        return promotion.convert(identity(self.combine, dtype), dtype).expand(self.values.shape)
+        value = promotion.convert(identity(self.combine, dtype), dtype)
+        return expanded(value, self.values._data.shape)
 
     def _updated(self) -> Tensor:
         target, index, values, dim = self.target, self.index, self.values, self.dim
@@ -64,21 +69,23 @@ class Update:
         total = add_along(target, index, values, dim)
         if self.combine == "sum":
             return total
-        shape = [target.shape[dim] if d == dim else size for d, size in enumerate(index.shape)]
+        shape = resized(index._data.shape, dim, target._data.shape[dim])
         start, one = (promotion.convert(n, dtypes.int64) for n in (int(self.include_self), 1))
-        count = add_along(start.expand(shape), index, one.expand(index.shape), dim).maximum(1)
+        counted = add_along(expanded(start, shape), index, expanded(one, index._data.shape), dim)
+        count = counted.maximum(1)
         return total / count if total.dtype.is_inexact else (total // count).to(total.dtype)
 
     def result(self, input: Tensor) -> Tensor:
         """An updated copy of the input."""
         whole = self.restore(self._updated()) if self.restore else self._updated()
-        return whole if whole._data.shape == input._data.shape else whole.reshape(input.shape)
+        shape = input._data.shape
+        return whole if whole._data.shape == shape else standalone(_reshape(whole, shape))
 
     def write(self, input: Tensor) -> Tensor:
         """Update the input itself. Untracked, that takes time in proportion to the values alone."""
         target, index, values = self.target, self.index, self.values
-        aliased = storage_of(target) is storage_of(input)
-        if not (aliased and self.combine != "mean" and writes.is_untracked(input, (index, values))):
+        direct = self.combine != "mean" and writes.is_untracked(input, (index, values))
+        if not (direct and (target is input or np.may_share_memory(target._data, input._data))):
             return input.copy_(self.result(input))
         writes.check_writable(input)
         data = values._data
@@ -94,24 +101,24 @@ def updating(form: Form, also: str = "") -> Callable[[Callable[P, Update]], Call
     """Publish `f` and `Tensor.f_`, and any paths in `also` for it, from the update they make."""
 
     def publish(plan: Callable[P, Update]) -> Callable[P, Tensor]:
-        name, describe = plan.__name__, numpy_keywords(plan)
+        name = plan.__name__
+        describe: Callable[..., Update] = numpy_keywords(plan)
 
         @functools.wraps(plan)
         def pure(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-            planned: Update = describe(input, *args, **kwargs)  # type: ignore[arg-type]
-            return planned.result(input)
+            return describe(input, *args, **kwargs).result(input)
 
-        pure.__signature__ = inspect.signature(plan).replace(return_annotation="Tensor")  # type: ignore[attr-defined]
+        vars(pure)["__signature__"] = inspect.signature(plan).replace(return_annotation="Tensor")
         tracked = forms.in_place(f"{name}_", pure)
 
         @functools.wraps(tracked)
         def in_place(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-            sources = [x for x in tree.leaves((args, kwargs)) if isinstance(x, Tensor)]
+            sources = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
             if writes.is_untracked(input, sources):
-                return describe(input, *args, **kwargs).write(input)  # type: ignore[arg-type]
+                return describe(input, *args, **kwargs).write(input)
             return tracked(input, *args, **kwargs)
 
         operator(names=f"Tensor.{name}_ {also}")(in_place)
-        return operator(form)(pure)  # type: ignore[return-value]
+        return cast(Callable[P, Tensor], operator(form)(pure))
 
     return publish

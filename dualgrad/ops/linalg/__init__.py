@@ -1,6 +1,7 @@
 """Matrix products and factorisations."""
 
 from dualgrad.ops.linalg import (
+    chains,
     contraction,
     determinants,
     least_squares,

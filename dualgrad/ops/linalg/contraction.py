@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 import re
 import string
@@ -16,7 +15,7 @@ from dualgrad.core.shapes import as_ints, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
-from dualgrad.ops.linalg.products import _matmul, matmul
+from dualgrad.ops.linalg.products import _matmul
 from dualgrad.ops.registry import METHOD, OUT, operator
 
 #: One character for each dimension of a tensor.
@@ -239,13 +238,8 @@ def _tensordot_plan(name: str, left: Shape, right: Shape, *dims: tuple[int, ...]
         [wrap_dim(name, dim, len(shape)) for dim in given]
         for given, shape in zip(dims, (left, right), strict=True)
     )
-    if (
-        not len(first)
-        == len(second)
-        == len({*first})
-        == len({*second})
-        <= min(len(left), len(right))
-    ):
+    counts = {len(first), len(second), len({*first}), len({*second})}
+    if len(counts) > 1 or len(first) > min(len(left), len(right)):
         raise RuntimeError(f"{name}: dims {dims} must name equally many dims of each, none twice")
     labels = _unnamed(len(left) + len(right))
     a, b = labels[: len(left)], list(labels[len(left) :])
@@ -289,58 +283,3 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     if left[-1] != right[-1]:
         raise RuntimeError(f"inner: shapes {left} and {right} must end in the same size")
     return _tensordot_plan("inner", left, right, (-1,), (-1,)).run("inner", (input, other))
-
-
-@functools.lru_cache(512)
-def _best_splits(sizes: Shape) -> dict[tuple[int, int], int]:
-    """Where to split each run of a chain whose matrix `i` is `sizes[i]` by `sizes[i + 1]`."""
-    costs, splits = {(i, i + 1): 0 for i in range(len(sizes) - 1)}, {}
-    for length in range(2, len(sizes)):
-        for i in range(len(sizes) - length):
-            j = i + length
-            costs[i, j], splits[i, j] = min(
-                (costs[i, k] + costs[k, j] + sizes[i] * sizes[k] * sizes[j], k)
-                for k in range(i + 1, j)
-            )
-    return splits
-
-
-def _shapes_of(name: str, tensors: Sequence[Tensor]) -> list[Shape]:
-    if not all(isinstance(x, Tensor) for x in tensors):
-        raise TypeError(f"{name}: expected tensors, got {[type(x).__name__ for x in tensors]}")
-    return [x._data.shape for x in tensors]
-
-
-def _chain(tensors: Sequence[Tensor], splits: dict[tuple[int, int], int], i: int, j: int) -> Tensor:
-    if j == i + 1:
-        return tensors[i]
-    k = splits[i, j]
-    return matmul(_chain(tensors, splits, i, k), _chain(tensors, splits, k, j))
-
-
-@operator(OUT, names="linalg.multi_dot")
-def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of two or more matrices in the cheapest order. Either end may be a vector."""
-    given = _shapes_of("linalg.multi_dot", tensors)
-    shapes = [
-        (1, *shape) if len(shape) == 1 and i == 0 else (*shape, 1) if len(shape) == 1 else shape
-        for i, shape in enumerate(given)
-    ]
-    matrices = len(given) > 1 and all(len(shape) == 2 for shape in (*shapes, *given[1:-1]))
-    if not matrices or any(a[1] != b[0] for a, b in itertools.pairwise(shapes)):
-        raise RuntimeError(
-            f"linalg.multi_dot: shapes {given} are no chain; pass two or more matrices, each with "
-            "as many columns as the next has rows"
-        )
-    promotion.same_dtype("linalg.multi_dot", *tensors)
-    splits = _best_splits((shapes[0][0], *[shape[1] for shape in shapes]))
-    return _chain(tensors, splits, 0, len(tensors))
-
-
-@operator(OUT)
-def chain_matmul(*matrices: Tensor) -> Tensor:
-    """`linalg.multi_dot` of one or more matrices, given as separate arguments."""
-    shapes = _shapes_of("chain_matmul", matrices)
-    if {*map(len, shapes)} != {2}:
-        raise RuntimeError(f"chain_matmul: expected one or more matrices, got shapes {shapes}")
-    return multi_dot(matrices) if len(matrices) > 1 else matrices[0].clone()

@@ -7,6 +7,7 @@ is empty the kernel does not raise, and leaves the infinities and NaNs that arit
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -35,21 +36,28 @@ def count(matrices: Array) -> int:
     return math.prod(matrices.shape[:-2])
 
 
+def all_finite(array: Array) -> bool:
+    """Whether there is no infinity and no NaN."""
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
 def each_matrix(
     function: Callable[..., tuple[Array, ...]],
     stacks: Sequence[Array],
     *results: tuple[Shape, Any],
 ) -> tuple[Array, ...]:
     """Map a function over broadcast stacks. `results` has each result's shape and dtype."""
-    filled = all(stack.size for stack in stacks)  # LAPACK refuses empty matrices.
-    if filled and all(stack.ndim == 2 for stack in stacks):
+    filled = 0 not in [stack.size for stack in stacks]  # LAPACK refuses empty matrices.
+    batches = {stack.shape[:-2] for stack in stacks if stack.ndim > 2}
+    if filled and not batches:
         return function(*stacks)
-    batch = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
-    stacks = [np.broadcast_to(stack, batch + stack.shape[-2:]) for stack in stacks]
+    batch = np.broadcast_shapes(*batches) if len(batches) != 1 else next(iter(batches))
+    if len(batches) > 1:
+        stacks = [np.broadcast_to(stack, batch + stack.shape[-2:]) for stack in stacks]
     outputs = tuple([np.zeros(batch + shape, dtype) for shape, dtype in results])
-    for index in np.ndindex(batch) if filled else ():
+    for index in itertools.product(*map(range, batch)) if filled else ():
         try:
-            values = function(*[stack[index] for stack in stacks])
+            values = function(*[stack[index] if stack.ndim > 2 else stack for stack in stacks])
         except LinAlgError as error:
             raise LinAlgError(f"{error} (at index {list(index)} of the batch)") from None
         for output, value in zip(outputs, values, strict=True):
@@ -59,11 +67,11 @@ def each_matrix(
 
 def solve_each(solve: Callable[[Array, Array], Array], matrices: Array, sides: Array) -> Array:
     """Map a solver over stacks. One matrix solves for all of its right-hand sides at once."""
+    if matrices.ndim == sides.ndim == 2 and sides.size:
+        return solve(matrices, sides)
     if count(matrices) != 1 or not sides.size:
         result = (sides.shape[-2:], sides.dtype)
         return each_matrix(lambda a, b: (solve(a, b),), (matrices, sides), result)[0]
-    if matrices.ndim == sides.ndim == 2:
-        return solve(matrices, sides)
     rows, size = sides.mT, sides.shape[-2]
     solved = solve(matrices.reshape(size, size), rows.reshape(-1, size).T)
     return solved.T.reshape((1,) * (matrices.ndim - sides.ndim) + rows.shape).mT
@@ -93,7 +101,7 @@ def decompose(
     caller: str, function: Callable[..., Any], matrices: Array, *args: Any, **kwargs: Any
 ) -> Any:
     """Run an iterative decomposition, which might hang or lie if an element were not finite."""
-    if not np.isfinite(matrices).all():
+    if not all_finite(matrices):
         raise LinAlgError(f"{caller}: the matrix holds an infinity or a NaN; it must be finite")
     try:
         return function(matrices, *args, **kwargs)

@@ -10,20 +10,25 @@ import numpy as np
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
-from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing import kernels
+from dualgrad.ops.indexing.gather import expanded, take_along
+from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.linalg.lapack import LinAlgError, count, each_matrix, pivoted_lu, routine
 from dualgrad.ops.linalg.matrices import (
     check_matrices,
     check_square,
     check_system,
     first_bad_pivot,
+    identity,
     identity_like,
 )
 from dualgrad.ops.linalg.results import LU, PackedLDL, PackedLDLWithInfo, PackedLU, PackedLUWithInfo
 from dualgrad.ops.linalg.triangular import _solve_triangular
+from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.diagonals import on_or_below
+from dualgrad.ops.shape.views import _reshape
 
 
 def _eliminate(input: Array) -> tuple[Array, Array]:
@@ -54,39 +59,44 @@ def _lu_factor(input: Array, caller: str) -> tuple[Array, Array]:
     return factors, pivots + 1
 
 
-@primitive(BROADCASTING, differentiable=False)
-def row_order(pivots: Array, size: int, undo: bool) -> Array:
+def _row_order(pivots: Array, size: int, undo: bool) -> Array:
     """Where each of `size` rows comes from after a sequence of swaps, or after undoing them."""
-    if pivots.size and not 1 <= pivots.min() <= pivots.max() <= size:
+    least, greatest = kernels.extremes(pivots) if pivots.size else (1, size)
+    if least < 1 or greatest > size:
         raise RuntimeError(
-            f"LU pivots must be from 1 to {size}, got {pivots.min()} to {pivots.max()}; "
+            f"LU pivots must be from 1 to {size}, got {least} to {greatest}; "
             "pass those that linalg.lu_factor gave"
         )
     *batch, steps = pivots.shape
-    order = np.empty((math.prod(batch), size), np.int64)
+    swaps = pivots.reshape(math.prod(batch), steps) - 1
+    order = np.empty((len(swaps), size), np.int64)
     order[:] = np.arange(size)
     if len(order) > size:  # One step for the whole batch at a time.
         rows = np.arange(len(order))
-        for i, j in enumerate(pivots.reshape(len(order), steps).T - 1):
+        for i, j in enumerate(swaps.T):
             order[rows, i], order[rows, j] = order[rows, j], order[rows, i]
     elif steps:
-        for row, swaps in zip(order, pivots.reshape(len(order), steps) - 1, strict=True):
-            row[:] = routine("laswp", np.dtype(float))(row[:, None], swaps)[:, 0]
+        laswp = routine("laswp", np.dtype(float))
+        for i in range(len(order)):
+            order[i, :, None] = laswp(order[i, :, None], swaps[i])
     return (order.argsort() if undo else order).reshape(*batch, size)
 
 
 def swap_rows(input: Tensor, pivots: Tensor, undo: bool) -> Tensor:
     """Apply the row swaps of a factorisation to matrices, or undo them. The batches broadcast."""
-    order = row_order(pivots, input.shape[-2], undo).unsqueeze(-1)
-    shape = shapes.broadcast("lu_solve", input.shape, order.shape)
-    return take_along(input.expand(shape), order.expand(shape), len(shape) - 2)
+    *batch, _ = pivots._data.shape
+    size = input._data.shape[-2]
+    order = search_lanes(pivots, len(batch), _row_order, (size, undo))
+    shape = shapes.broadcast("lu_solve", input._data.shape, column := (*batch, size, 1))
+    index = _reshape(order, (1,) * (len(shape) - len(column)) + column)
+    return take_along(expanded(input, shape), index, len(shape) - 2)
 
 
 def unit_lower(factors: Tensor) -> Tensor:
     """The part below the diagonal, with ones on it, and no more columns than rows."""
     rows, columns = factors._data.shape[-2:]
     tall = factors[..., :rows] if rows < columns else factors
-    return tall.tril(-1) + identity_like(tall)
+    return where(on_or_below("unit_lower", tall._data.shape, -1), tall, identity_like(tall))
 
 
 def upper_rows(factors: Tensor) -> Tensor:
@@ -105,7 +115,7 @@ def _factorise(name: str, input: Tensor, pivot: bool, check: bool) -> PackedLU:
 def _check_pivots(name: str, factors: Tensor, pivots: Tensor) -> None:
     shape = check_matrices(name, factors)
     expected = (*shape[:-2], min(shape[-2:]))
-    if pivots.shape != expected or pivots.dtype not in (dtypes.int32, dtypes.int64):
+    if pivots._data.shape != expected or pivots.dtype not in (dtypes.int32, dtypes.int64):
         raise RuntimeError(
             f"{name}: factors of shape {shape} need int32 pivots of shape {expected}, got "
             f"{pivots.dtype} of shape {pivots._data.shape}; pass those that came with the factors"
@@ -133,8 +143,7 @@ def lu_unpack(
     size = check_matrices("lu_unpack", LU_data)[-2]
     if unpack_pivots:
         _check_pivots("lu_unpack", LU_data, LU_pivots)
-        places = row_order(LU_pivots, size, True).unsqueeze(-1)
-        permutation = (places == iota(size)).to(LU_data.dtype)
+        permutation = swap_rows(identity(size, size, LU_data._data.dtype), LU_pivots, True)
     else:
         permutation = LU_data.new_zeros(0)
     if unpack_data:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dualgrad.core import shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
 from dualgrad.ops import promotion
-from dualgrad.ops.creation.factories import eye, iota
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
+from dualgrad.ops.shape.diagonals import diagonal_lattice, on_or_below
+from dualgrad.ops.shape.lattice import lattice
 
 
 def check_matrices(name: str, input: Tensor, *, inexact: bool = True) -> Shape:
@@ -53,14 +57,20 @@ def holds_vectors(matrices: Tensor, sides: Tensor) -> bool:
     return sides._data.ndim == 1 or sides._data.shape == matrices._data.shape[:-1]
 
 
+@table
+def identity(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
+    """A matrix with ones on its diagonal."""
+    return np.eye(rows, columns, dtype=dtype)
+
+
 def identity_like(input: Tensor) -> Tensor:
-    """One matrix of the size and dtype of those in a stack, with ones on its diagonal."""
-    return eye(*input._data.shape[-2:], dtype=input.dtype)
+    """One shared matrix of the size and dtype of those in a stack, with ones on its diagonal."""
+    return identity(*input._data.shape[-2:], input._data.dtype)
 
 
 def diagonals(input: Tensor) -> Tensor:
     """The diagonal of each matrix."""
-    return input.diagonal(0, -2, -1)
+    return lattice(input, *diagonal_lattice(input._data.shape, 0, -2, -1))
 
 
 def hermitian_part(input: Tensor) -> Tensor:
@@ -70,8 +80,7 @@ def hermitian_part(input: Tensor) -> Tensor:
 
 def mirror_lower(input: Tensor) -> Tensor:
     """The Hermitian matrices that have the lower triangles of these."""
-    index = iota(input._data.shape[-1])
-    mirrored = where(index.unsqueeze(-1) >= index, input, input.mH)
+    mirrored = where(on_or_below("mirror_lower", input._data.shape, 0), input, input.mH)
     return hermitian_part(mirrored) if input.is_complex() else mirrored
 
 
@@ -79,6 +88,7 @@ def mirror_lower(input: Tensor) -> Tensor:
 def first_bad_pivot(factors: Array, positive: bool) -> Array:
     """LAPACK's `info`: where a diagonal is first zero, or not `positive`, counted from 1; or 0."""
     pivots = factors.diagonal(0, -2, -1)
-    bad = np.zeros((*pivots.shape[:-1], pivots.shape[-1] + 1), bool)
-    bad[..., 1:] = ~(pivots.real > 0) if positive else pivots == 0
-    return bad.argmax(-1).astype(np.int32)
+    bad = ~(pivots.real > 0) if positive else ~pivots.astype(bool)
+    if not np.count_nonzero(bad):
+        return np.zeros(bad.shape[:-1], np.int32)
+    return np.where(bad.any(-1), bad.argmax(-1) + 1, 0).astype(np.int32)

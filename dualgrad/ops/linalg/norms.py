@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
+from dualgrad.core.shapes import as_ints, kept, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, DType
 from dualgrad.ops.keywords import numpy_keywords
@@ -12,7 +12,7 @@ from dualgrad.ops.linalg.matrices import check_matrices, check_square
 from dualgrad.ops.linalg.spectral import svdvals
 from dualgrad.ops.linalg.systems import invert
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.reduction.norms import _converted, vector_norm
+from dualgrad.ops.reduction.norms import in_norm_dtype, p_norm
 from dualgrad.ops.registry import OUT, operator
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -45,13 +45,14 @@ def matrix_norm(
     dims = [wrap_dim(name, each, len(shape)) for each in as_ints(name, dim)]
     if len(dims) != 2 or dims[0] == dims[1]:
         raise RuntimeError(f"{name}: dim must name two different dimensions, got {dim}")
+    input = in_norm_dtype(name, input, dtype)
     if ord == "fro":
-        return vector_norm(input, 2, dims, keepdim, dtype=dtype)
-    matrices = _converted(name, input, dtype).movedim(dims, (-2, -1))
+        return p_norm(name, input, 2, dims, keepdim)
+    matrices = input.movedim(dims, (-2, -1))
     if ord in ("nuc", 2, -2):
         sizes = svdvals(matrices).abs()  # Gives a zero the slope 0, the subgradient of least norm.
     else:
-        sizes = vector_norm(matrices, 1, -2 if ord in (1, -1) else -1)
+        sizes = p_norm(name, matrices, 1, -2 if ord in (1, -1) else -1, False)
     if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
         result = sizes.sum(-1)
     else:
@@ -81,7 +82,8 @@ def linalg_norm(
         )
     if ord is not None and (len(dims) == 2 or isinstance(ord, str)):
         return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
-    return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
+    input = in_norm_dtype("linalg.norm", input, dtype)
+    return p_norm("linalg.norm", input, 2 if ord is None else ord, dim, keepdim)
 
 
 @operator(OUT)
@@ -90,7 +92,7 @@ def frobenius_norm(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """The length of the elements along one or two dimensions."""
     if len(as_ints("frobenius_norm", dim)) > 2:
         raise RuntimeError(f"frobenius_norm: dim must name at most two dimensions, got {dim}")
-    return vector_norm(input, 2, wrap_dims("frobenius_norm", dim, input.ndim), keepdim)
+    return p_norm("frobenius_norm", input, 2, dim, keepdim)
 
 
 @operator(OUT)

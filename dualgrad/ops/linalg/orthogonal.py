@@ -8,12 +8,12 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.linalg.lu import unit_lower
+from dualgrad.ops.linalg.lapack import count, each_matrix, routine
 from dualgrad.ops.linalg.matrices import check_matrices, identity_like
 from dualgrad.ops.linalg.results import QR, PackedQR
-from dualgrad.ops.linalg.triangular import _solve_triangular
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.joining import cat
+from dualgrad.ops.shape.views import _reshape
 
 
 @primitive(BROADCASTING)
@@ -28,6 +28,39 @@ def _geqrf(input: Array) -> tuple[Array, Array]:
     return packed.mT, tau
 
 
+def _reflect_in_turn(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
+    """Apply one reflection after another to a whole stack."""
+    size, batch = tau.shape[-1], np.broadcast_shapes(*(x.shape[:-2] for x in (packed, tau, other)))
+    result = np.broadcast_to(other, batch + other.shape[-2:]).copy()
+    for i in range(size) if adjoint else reversed(range(size)):
+        vector, scale = packed[..., i:, i, None].copy(), tau[..., i, None]
+        vector[..., 0, :] = 1
+        overlaps = vector.mT.conj() @ result[..., i:, :]
+        result[..., i:, :] -= vector * ((scale.conj() if adjoint else scale) * overlaps)
+    return result
+
+
+def _reflected(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
+    rows, size = packed.shape[-2], tau.shape[-1]
+    if not size or (count(packed) > 4 * size and rows * other.shape[-1] <= 256):
+        return _reflect_in_turn(packed, tau, other, adjoint)  # Fewer calls than one for each.
+    name, transposed = ("unmqr", "C") if packed.dtype.kind == "c" else ("ormqr", "T")
+    multiply, room = routine(name, packed.dtype), 64 * (other.shape[-1] + 65)
+
+    def reflect(vectors: Array, scales: Array, sides: Array) -> tuple[Array]:
+        # LAPACK writes to the vectors while it works, so it gets a copy.
+        own = vectors[:, :size].copy("F")
+        return (multiply("L", transposed if adjoint else "N", own, scales[0], sides, room)[0],)
+
+    return each_matrix(reflect, (packed, tau, other), (other.shape[-2:], other.dtype))[0]
+
+
+@primitive(BROADCASTING)
+def _reflect(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
+    """`Q @ other` or `Q.mH @ other`, for the product of reflections. `tau` holds rows."""
+    return _reflected(packed, tau, other, adjoint)
+
+
 @primitive(BROADCASTING)
 def complement(input: Array) -> tuple[Array, Array]:
     """The further columns of the product of the reflections that give these orthonormal ones.
@@ -37,7 +70,9 @@ def complement(input: Array) -> tuple[Array, Array]:
     """
     packed, tau = np.linalg.qr(input, "raw")
     flipped = (packed.diagonal(0, -2, -1).real < 0) != (tau == 0)
-    columns = np.linalg.qr(input, "complete").Q[..., input.shape[-1] :]
+    rows, given = input.shape[-2:]
+    last = np.eye(rows, rows - given, -given, input.dtype)
+    columns = _reflected(packed.mT, tau[..., None, :], last, False)
     return columns, np.where(flipped, -1, 1).astype(np.int8)
 
 
@@ -75,34 +110,28 @@ def geqrf(input: Tensor) -> PackedQR:
     return PackedQR(*_geqrf(input))
 
 
-def reflections(packed: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
-    """`Y` and a triangular `T` such that the product of the reflections is `I - Y @ T @ Y.mH`."""
-    vectors = unit_lower(packed[..., : tau.shape[-1]])
-    overlaps = tau.unsqueeze(-1) * (vectors.mH @ vectors)
-    return vectors, _solve_triangular(overlaps, tau.diag_embed(), True, True)
-
-
-def _check_reflections(name: str, packed: Tensor, tau: Tensor) -> None:
-    shape = check_matrices(name, packed)
+def _scales(name: str, packed: Tensor, tau: Tensor) -> Tensor:
+    """The scales of the reflections, checked, as a row for each matrix."""
+    shape, given = check_matrices(name, packed), tau._data.shape
     promotion.same_dtype(name, packed, tau)
-    if not tau.ndim or tau.shape[:-1] != shape[:-2] or tau.shape[-1] > min(shape[-2:]):
+    if not given or given[:-1] != shape[:-2] or given[-1] > min(shape[-2:]):
         raise RuntimeError(
             f"{name}: vectors of shape {shape} need at most {min(shape[-2:])} scales for each "
-            f"matrix, got shape {tau._data.shape}; pass both results of geqrf"
+            f"matrix, got shape {given}; pass both results of geqrf"
         )
+    return _reshape(tau, (*given[:-1], 1, given[-1]))
 
 
 @operator(METHOD | OUT, names="orgqr linalg.householder_product")
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """The first columns of the product of the reflections that `geqrf` describes."""
-    _check_reflections("linalg.householder_product", input, tau)
+    scales = _scales("linalg.householder_product", input, tau)
     if input.shape[-1] > input.shape[-2]:
         raise RuntimeError(
             f"linalg.householder_product: shape {input._data.shape} has more columns than rows; "
             "drop the extra ones"
         )
-    vectors, triangle = reflections(input, tau)
-    return identity_like(input) - vectors @ (triangle @ vectors[..., : input.shape[-1], :].mH)
+    return _reflect(input, scales, identity_like(input), False)
 
 
 @operator(METHOD | OUT)
@@ -110,7 +139,7 @@ def ormqr(
     input: Tensor, input2: Tensor, input3: Tensor, left: bool = True, transpose: bool = False
 ) -> Tensor:
     """`Q @ input3` for the square `Q` of `geqrf`'s results; or from the right, or with `Q.mH`."""
-    _check_reflections("ormqr", input, input2)
+    scales = _scales("ormqr", input, input2)
     shape = check_matrices("ormqr", input3)
     promotion.same_dtype("ormqr", input, input3)
     if shape[:-2] != input.shape[:-2] or shape[-2 if left else -1] != input.shape[-2]:
@@ -118,8 +147,6 @@ def ormqr(
             f"ormqr: vectors of shape {input._data.shape} need an operand with the same batch and "
             f"{input.shape[-2]} {'rows' if left else 'columns'}, got shape {shape}"
         )
-    vectors, triangle = reflections(input, input2)
-    triangle = triangle.mH if transpose else triangle
     if left:
-        return input3 - vectors @ (triangle @ (vectors.mH @ input3))
-    return input3 - input3 @ vectors @ triangle @ vectors.mH
+        return _reflect(input, scales, input3, bool(transpose))
+    return _reflect(input, scales, input3.mH, not transpose).mH

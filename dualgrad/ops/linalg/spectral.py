@@ -18,7 +18,7 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.linalg.lapack import decompose, solve_by_elimination
+from dualgrad.ops.linalg.lapack import all_finite, decompose, solve_by_elimination
 from dualgrad.ops.linalg.matrices import check_matrices, check_square
 from dualgrad.ops.linalg.orthogonal import completed
 from dualgrad.ops.linalg.products import _product
@@ -30,7 +30,7 @@ from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 def absorbing_matmul(input: Array, other: Array) -> Array:
     """A matrix product in which zero times anything is zero. See Note [Repeated values]."""
     result = _product(input, other)
-    if np.isfinite(result).all():
+    if all_finite(result):
         return result
     left, right = ~np.isfinite(input), ~np.isfinite(other)
     spoilt = left.astype(np.float32) @ (other != 0) + (input != 0) @ right.astype(np.float32)
@@ -44,7 +44,7 @@ def _no_vectors(values: Array) -> Array:
 @primitive(BROADCASTING)
 def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
     """From the lower triangle. Without `vectors`, they are empty, and so it is for the next two."""
-    input = input if np.isfinite(input).all() else np.tril(input)
+    input = input if all_finite(input) else np.tril(input)
     if vectors:
         return tuple(decompose("linalg.eigh", np.linalg.eigh, input))
     values = decompose("linalg.eigvalsh", np.linalg.eigvalsh, input)

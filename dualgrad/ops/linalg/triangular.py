@@ -6,11 +6,11 @@ import contextlib
 
 import numpy as np
 
-from dualgrad.core import shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.checks import require
 from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.indexing.gather import expanded
 from dualgrad.ops.linalg.lapack import LinAlgError, count, each_matrix, routine, solve_each
 from dualgrad.ops.linalg.matrices import (
     check_square,
@@ -19,6 +19,7 @@ from dualgrad.ops.linalg.matrices import (
     first_bad_pivot,
     identity_like,
 )
+from dualgrad.ops.linalg.products import _matmul
 from dualgrad.ops.linalg.results import CholeskyWithInfo, TriangularSolution
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
@@ -60,7 +61,7 @@ def _cholesky(input: Array, caller: str) -> Array:
         factor, info = routine("potrf", matrix.dtype)(matrix, True)
         if info:
             factor[info - 1, info - 1] = min(0, factor[info - 1, info - 1].real)
-        if caller and not (positive := factor.diagonal().real > 0).all():
+        if caller and np.count_nonzero(positive := factor.diagonal().real > 0) < len(factor):
             raise LinAlgError(
                 f"{caller}: the matrix is not positive definite, since its leading minor of order "
                 f"{positive.argmin() + 1} is not; adding to its diagonal may make it so"
@@ -101,8 +102,8 @@ def triangular_solve(
     check_system("triangular_solve", A, input)
     matrix = A.mT if transpose else A
     solution = _solve_triangular(matrix, input, bool(upper) != bool(transpose), bool(unitriangular))
-    batch = shapes.broadcast("triangular_solve", A.shape[:-2], input.shape[:-2])
-    return TriangularSolution(solution, A.expand(*batch, *A.shape[-2:]).clone())
+    shape = solution._data.shape[:-2] + A._data.shape[-2:]
+    return TriangularSolution(solution, expanded(A, shape).clone())
 
 
 def _factor(name: str, input: Tensor, upper: bool, check: bool) -> Tensor:
@@ -150,4 +151,4 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     message = "cholesky_inverse: the factor is singular, since its diagonal holds a zero"
     require(diagonals(input) != 0, LinAlgError, message)
     root = _solve_triangular(input.mH if upper else input, identity_like(input), False, False)
-    return root.mH @ root
+    return _matmul(root.mH, root)

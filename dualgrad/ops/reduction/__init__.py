@@ -6,6 +6,7 @@ from dualgrad.ops.reduction import (
     distinct,
     extrema,
     histograms,
+    log_space,
     logic,
     norms,
     scans,

@@ -6,6 +6,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, DType
+from dualgrad.ops.indexing.lanes import check_ordered
 
 
 def widened(input: Tensor, dtype: DType | None) -> Tensor:
@@ -27,12 +28,6 @@ def check_floating(name: str, dtype: DType) -> None:
         raise RuntimeError(
             f"{name}: expected real floating-point numbers, got {dtype}; convert them first"
         )
-
-
-def check_ordered(name: str, input: Tensor) -> None:
-    """Refuse complex numbers."""
-    if input._data.dtype.kind == "c":
-        raise RuntimeError(f"{name}: complex numbers have no order; take abs() or real first")
 
 
 def orderable_dims(name: str, input: Tensor, dim: Dims | None) -> tuple[int, ...]:

@@ -12,9 +12,10 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.data import constant
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import ALONG_DIMS
-from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing.gather import flattened, take_along
+from dualgrad.ops.linalg.products import _product
 from dualgrad.ops.reduction.arguments import check_floating
 from dualgrad.ops.registry import operator, primitive
 
@@ -35,8 +36,15 @@ def row_blocks(rows: int, others: Shape) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows or 1, step)]
 
 
+def _from_differences(x1: Array, x2: Array, p: float) -> Array:
+    gaps = x1[..., None, :] - x2[..., None, :, :]
+    return np.sqrt(np.vecdot(gaps, gaps)) if p == 2 else np.linalg.norm(gaps, p, -1)
+
+
 def _directly(x1: Array, x2: Array, p: float) -> Array:
     *batch, rows, _ = x1.shape
+    if rows * x2.size <= _FEW:
+        return _from_differences(x1, x2, p)
     result = np.empty((*batch, rows, x2.shape[-2]), x1.dtype)
     many = rows * math.prod(x2.shape[-2:]) > _FEW
     if many and p in _METRICS and np.isfinite(x1).all() and np.isfinite(x2).all():
@@ -46,9 +54,7 @@ def _directly(x1: Array, x2: Array, p: float) -> Array:
             result[each] = cdist(x1[each], x2[each], _METRICS[p])
         return result
     for block in row_blocks(rows, x2.shape):
-        gaps = x1[..., block, None, :] - x2[..., None, :, :]
-        norms = np.sqrt(np.vecdot(gaps, gaps)) if p == 2 else np.linalg.norm(gaps, p, -1)
-        result[..., block, :] = norms
+        result[..., block, :] = _from_differences(x1[..., block, :], x2, p)
     return result
 
 
@@ -57,7 +63,7 @@ def _by_products(x1: Array, x2: Array) -> Array:
     origin = x2.mean(-2, np.float64, keepdims=True)
     first, second = x1 - origin, x2 - origin
     lengths = np.vecdot(first, first)[..., None]
-    squares = first @ (-2 * second).mT
+    squares = _product(first, (-2 * second).mT)
     squares += lengths
     squares += np.vecdot(second, second)[..., None, :]
     # Two points that are close have about the same length, so one of the two can be the yardstick.
@@ -80,17 +86,16 @@ def _distances(x1: Array, x2: Array, p: float, by_products: bool) -> Array:
 
 
 def _between(name: str, x1: Tensor, x2: Tensor, p: float, by_products: bool | None) -> Tensor:
-    check_floating(name, x1.dtype)
-    promotion.same_dtype(name, x1, x2)
-    if x1.dtype.is_half:
-        return _between(name, x1.float(), x2.float(), p, by_products).to(x1.dtype)
+    check_floating(name, dtype := x1.dtype)
+    if dtype.is_half:
+        return _between(name, x1.float(), x2.float(), p, by_products).to(dtype)
     if not p >= 0:
         raise RuntimeError(f"{name}: p cannot be negative, got {p}")
     (*batch, rows, _), (*other, columns, features) = x1._data.shape, x2._data.shape
     if batch != other:
         batch = list(shapes.broadcast(name, batch, other))
         x1, x2 = x1.expand(*batch, rows, features), x2.expand(*batch, columns, features)
-    check_fits(name, (*batch, rows, columns), x1.dtype)
+    check_fits(name, (*batch, rows, columns), dtype)
     if by_products is None:
         by_products = rows * columns * features > _FEW
     return _distances(x1, x2, float(p), by_products and p == 2)
@@ -115,7 +120,14 @@ def cdist(
         )
     if compute_mode not in _MODES:
         raise ValueError(f"cdist: compute_mode must be in {tuple(_MODES)}, got {compute_mode!r}")
+    promotion.same_dtype("cdist", x1, x2)
     return _between("cdist", x1, x2, p, _MODES[compute_mode])
+
+
+@table
+def _above_diagonal(size: int) -> Array:
+    rows = np.arange(size)
+    return np.flatnonzero(rows[:, None] < rows)
 
 
 @operator()
@@ -123,7 +135,5 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The distance of order `p` from each row of a matrix to each later row, as a vector."""
     if input.ndim != 2:
         raise RuntimeError(f"pdist: expected a matrix, got shape {input._data.shape}")
-    table = _between("pdist", input, input, p, None)
-    rows = np.arange(len(input))
-    later = constant((rows[:, None] < rows).ravel().nonzero()[0])
-    return take_along(table.reshape(-1), later, 0)
+    square = _between("pdist", input, input, p, None)
+    return take_along(flattened(square), _above_diagonal(square._data.shape[0]), 0)

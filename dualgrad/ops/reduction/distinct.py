@@ -7,33 +7,36 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import DYNAMIC
-from dualgrad.ops.indexing.lanes import stable_order
+from dualgrad.ops.indexing.gather import flattened, take_along
+from dualgrad.ops.indexing.lanes import check_ordered, stable_order
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.reduction.arguments import check_ordered
 from dualgrad.ops.registry import METHOD, operator, primitive
 from dualgrad.ops.shape.splitting import existing_dim
 
 
 @primitive(DYNAMIC, differentiable=False)
-def _runs(rows: Array, sort: bool) -> tuple[Array, Array, Array]:
-    """For the runs of equal rows: the first row of each, the run of each row, and the lengths."""
-    count, order = len(rows), None
+def _runs(input: Array, dim: int, sort: bool, invert: bool) -> tuple[Array, Array, Array]:
+    """For the runs of equal slices: their firsts, their lengths, and if asked each slice's run."""
+    count, order = input.shape[dim], None
+    slices = input.transpose(dim, *[d for d in range(input.ndim) if d != dim])
+    rows = slices.reshape(count, math.prod(slices.shape[1:]))
     if sort and rows.size:
         order = stable_order(rows[:, 0]) if rows.shape[1] == 1 else np.lexsort(rows.T[::-1])
         rows = rows.take(order, 0)
-    is_start = np.ones(count + 1, bool)
-    is_start[1:-1] = (rows[1:] != rows[:-1]).any(1)
+    is_start, differs = np.ones(count + 1, bool), rows[1:] != rows[:-1]
+    is_start[1:-1] = differs[:, 0] if rows.shape[1] == 1 else differs.any(1)
     bounds = is_start.nonzero()[0]
-    lengths = bounds[1:] - bounds[:-1]
-    run = np.arange(len(lengths)).repeat(lengths)
-    if order is None:
-        return bounds[:-1], run, lengths
-    inverse = np.empty_like(run)
-    inverse[order] = run
-    return order[bounds[:-1]], inverse, lengths
+    first, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
+    run = np.arange(len(lengths)).repeat(lengths) if invert else np.empty(0, np.int64)
+    if order is not None:
+        first = order[first]
+        if invert:
+            run[order] = run.copy()
+    return first.reshape(resized((1,) * input.ndim, dim, len(first))), lengths, run
 
 
 def _distinct(
@@ -41,12 +44,10 @@ def _distinct(
 ) -> Any:
     if name == "unique":
         check_ordered(name, input)
-    source = input.reshape(-1) if dim is None else input
+    source = flattened(input) if dim is None else input
     axis = existing_dim(name, source, dim or 0, IndexError)
-    slices = source.detach().movedim(axis, 0)
-    rows = slices.reshape(len(slices), math.prod(slices.shape[1:]))
-    first, inverse, counts = _runs(rows, name == "unique")
-    results = [source.index_select(axis, first)]
+    first, counts, inverse = _runs(source, axis, name == "unique", return_inverse)
+    results = [take_along(source, first, axis)]
     if return_inverse:
         results.append(inverse.reshape(input.shape) if dim is None else inverse)
     if return_counts:

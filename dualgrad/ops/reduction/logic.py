@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import wrap_dims
-from dualgrad.core.tensor import Tensor
+from dualgrad.core.tensor import Tensor, read
 from dualgrad.core.types import Dims
 from dualgrad.ops.keywords import numpy_keywords
+from dualgrad.ops.pointwise.comparison import ne
 from dualgrad.ops.promotion import same_dtype
 from dualgrad.ops.reduction.extrema import _amax, _amin
+from dualgrad.ops.reduction.sums import _sum
 from dualgrad.ops.registry import METHOD, OUT, operator
 
 
@@ -41,13 +45,15 @@ def any(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor
 @numpy_keywords
 def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
     """The number of elements that are not zero, along dimensions or in the whole tensor."""
-    return input.bool().sum(wrap_dims("count_nonzero", dim, input.ndim))
+    return _sum(input.bool().long(), wrap_dims("count_nonzero", dim, input._data.ndim), False)
 
 
 @operator(METHOD)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements. NaN equals nothing."""
-    return input._data.shape == other._data.shape and bool(all(input == other))
+    if input._data.shape != other._data.shape:
+        return False
+    return not np.count_nonzero(read(ne(input, other), "equal()"))
 
 
 @operator(METHOD)

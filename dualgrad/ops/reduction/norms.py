@@ -10,6 +10,7 @@ from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
 from dualgrad.ops.families import ALONG_DIMS
+from dualgrad.ops.indexing.kernels import extremes
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.arguments import check_inexact
@@ -39,8 +40,8 @@ def euclidean_norm(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """The 2-norm in single or double precision, even where the squares are out of range."""
     sizes = np.abs(input) if input.dtype.kind == "c" else input
     total = _sum_of_squares(sizes, dims, keepdim)
-    least, most = (total.min(), total.max()) if total.ndim and input.size else (total, total)
-    if not input.size or (least > _TOO_SMALL[sizes.itemsize] and most < np.inf):
+    least, most = extremes(total) if input.size else (1, 1)
+    if least > _TOO_SMALL[sizes.itemsize] and most < math.inf:
         return np.sqrt(total)
     _, exponent = np.frexp(reduce_array(np.maximum, np.abs(sizes), dims, True))
     total = _sum_of_squares(np.ldexp(sizes, -exponent), dims, keepdim)
@@ -71,9 +72,9 @@ def _power_norm(input: Tensor, p: float, dims: tuple[int, ...], keepdim: bool) -
 
 def p_norm(name: str, input: Tensor, p: float, dim: Dims | None, keepdim: bool) -> Tensor:
     """`vector_norm`, on behalf of the named operator."""
-    check_inexact(name, input.dtype)
-    if input.dtype.is_half:
-        return p_norm(name, input.to(input.dtype.wide), p, dim, keepdim).to(input.dtype.to_real())
+    check_inexact(name, dtype := input.dtype)
+    if dtype.is_half:
+        return p_norm(name, input.to(dtype.wide), p, dim, keepdim).to(dtype.to_real())
     if isinstance(p, complex):
         raise RuntimeError(f"{name}: the order must be real, got {p}")
     shape = input._data.shape
@@ -91,7 +92,8 @@ def p_norm(name: str, input: Tensor, p: float, dim: Dims | None, keepdim: bool) 
     return _power_norm(input, float(p), dims, keepdim)
 
 
-def _converted(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+def in_norm_dtype(name: str, input: Tensor, dtype: DType | None) -> Tensor:
+    """The input in the `dtype` that a norm was asked for, which may only widen it."""
     if dtype is None:
         return input
     check_inexact(name, input.dtype)
@@ -117,7 +119,7 @@ def vector_norm(
 
     Order `inf` is the largest magnitude, `-inf` the smallest, and 0 counts the nonzero elements.
     """
-    return p_norm("vector_norm", _converted("vector_norm", x, dtype), ord, dim, keepdim)
+    return p_norm("vector_norm", in_norm_dtype("vector_norm", x, dtype), ord, dim, keepdim)
 
 
 @operator(METHOD | OUT)
@@ -130,7 +132,7 @@ def norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """The vector norm of order `p`, or with `"fro"` and `"nuc"` a matrix norm."""
-    input = _converted("norm", input, dtype)
+    input = in_norm_dtype("norm", input, dtype)
     if p == "nuc":
         dims = tuple(range(input.ndim)) if dim is None else as_ints("norm", dim)
         nuclear: Tensor = EXPORTS["linalg.matrix_norm"].value(input, p, dims, keepdim)

@@ -9,9 +9,10 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing import kernels
-from dualgrad.ops.indexing.lanes import of_median, of_mode, of_ranks, search_lanes
+from dualgrad.ops.indexing.gather import flattened
+from dualgrad.ops.indexing.lanes import check_ordered, of_median, of_mode, of_ranks, search_lanes
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.reduction.arguments import check_ordered, one_dim, orderable_dims
+from dualgrad.ops.reduction.arguments import one_dim, orderable_dims
 from dualgrad.ops.reduction.extrema import Selected, selected
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
@@ -93,7 +94,7 @@ def _middle(name: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor 
         return input.sum() + math.nan
     orderable_dims(name, input, dim)
     if dim is None:
-        return _median(input.reshape(-1), 0, skip_nan)[0]
+        return _median(flattened(input), 0, skip_nan)[0]
     source, dim = one_dim(name, input, dim)
     return selected(input, search_lanes(source, dim, of_median, (skip_nan,)), dim, keepdim)
 

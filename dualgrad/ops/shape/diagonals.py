@@ -12,12 +12,13 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota, zeros
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.registry import COPY, INPLACE, METHOD, OUT, operator
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.lattice import Index, Steps, add_at_lattice, lattice, step_along
 from dualgrad.ops.shape.splitting import ALL, embed
+from dualgrad.ops.shape.views import _reshape
 
 
 @functools.lru_cache(256)
@@ -33,17 +34,19 @@ def _diagonal(
     return (rows, columns), (*others, step_along(ndim, rows, columns)), start
 
 
+@functools.lru_cache(256)
+def diagonal_lattice(shape: Shape, offset: int, dim1: int, dim2: int) -> tuple[Shape, Steps, Index]:
+    """What `lattice` needs to take a diagonal of a tensor of this shape."""
+    dims, steps, start = _diagonal("diagonal", len(shape), offset, dim1, dim2)
+    length = max(0, min([shape[dim] - start[dim] for dim in dims]))
+    return (*[n for d, n in enumerate(shape) if d not in dims], length), steps, start
+
+
 @operator(METHOD | COPY)
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal, along a new last dimension. A positive offset is above the main one."""
-    shape = input._data.shape
-    dims, steps, start = _diagonal(
-        "diagonal", len(shape), *as_ints("diagonal", (offset, dim1, dim2))
-    )
-    length = max(0, min([shape[dim] - start[dim] for dim in dims]))
-    return lattice(
-        input, (*[n for d, n in enumerate(shape) if d not in dims], length), steps, start
-    )
+    choice = as_ints("diagonal", (offset, dim1, dim2))
+    return lattice(input, *diagonal_lattice(input._data.shape, *choice))
 
 
 @operator(METHOD)
@@ -77,16 +80,19 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(input.reshape(-1), offset)
 
 
-_small_mask = functools.lru_cache(64)(np.tri)
+#: A mask with more elements than this is computed, so that a trace does not have to keep it.
+_SMALL = 1 << 14
+_triangle = table(np.tri)
 
 
-def _on_or_below(name: str, shape: Shape, diagonal: int) -> Tensor:
+def on_or_below(name: str, shape: Shape, diagonal: int) -> Tensor:
+    """The mask of a diagonal and all below it, for matrices of a shape. It may be shared."""
     if len(shape) < 2:
         raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {shape}")
     rows, columns = shape[-2:]
     diagonal = max(-rows, min(as_ints(name, diagonal)[0], columns))
-    if rows * columns <= 2**16:
-        return constant(_small_mask(rows, columns, diagonal, bool).copy())
+    if rows * columns <= _SMALL:
+        return _triangle(rows, columns, diagonal, bool)
     return iota(columns) <= (iota(rows)[:, None] + diagonal)
 
 
@@ -94,27 +100,31 @@ def _on_or_below(name: str, shape: Shape, diagonal: int) -> Tensor:
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros above the given diagonal."""
     zero = promotion.constant(0, input._data.dtype)
-    return input.where(_on_or_below("tril", input._data.shape, diagonal), zero)
+    return input.where(on_or_below("tril", input._data.shape, diagonal), zero)
 
 
 @operator(METHOD | INPLACE | OUT)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix with zeros below the given diagonal."""
     zero = promotion.constant(0, input._data.dtype)
-    return zero.where(_on_or_below("triu", input._data.shape, diagonal - 1), input)
+    return zero.where(on_or_below("triu", input._data.shape, diagonal - 1), input)
 
 
 @operator()
 def block_diag(*tensors: Tensor) -> Tensor:
     """The matrix with the given matrices, rows or numbers along its diagonal."""
-    if any(x.ndim > 2 for x in tensors):
-        shapes = [x._data.shape for x in tensors]
-        raise RuntimeError(f"block_diag: blocks have at most 2 dimensions, got shapes {shapes}")
-    blocks = [x.reshape((1, 1, *x.shape)[-2:]) for x in tensors] or [zeros(1, 0)]
-    dtype = functools.reduce(dtypes.promote_types, [x.dtype for x in blocks])
-    width, left, bands = sum(x.shape[1] for x in blocks), 0, []
-    check_fits("block_diag", (sum(map(len, blocks)), width), dtype)
-    for block in blocks:
-        place = (ALL, slice(left, left := left + block.shape[1]), ...)
-        bands.append(embed(block, (len(block), width), place))
+    given = [x._data.shape for x in tensors]
+    if any(len(shape) > 2 for shape in given):
+        raise RuntimeError(f"block_diag: blocks have at most 2 dimensions, got shapes {given}")
+    if not tensors:
+        return zeros(1, 0)
+    sizes = [(1, 1, *shape)[-2:] for shape in given]
+    height, width = map(sum, zip(*sizes, strict=True))
+    dtype = functools.reduce(dtypes.promote_types, {x.dtype for x in tensors})
+    check_fits("block_diag", (height, width), dtype)
+    left, bands = 0, []
+    for block, (rows, columns) in zip(tensors, sizes, strict=True):
+        place = (ALL, slice(left, left + columns), ...)
+        bands.append(embed(_reshape(block, (rows, columns)), (rows, width), place))
+        left += columns
     return cat(bands)

@@ -12,7 +12,7 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 from operator import mul
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def _view(input: Array, shape: Shape, steps: Steps, start: Index) -> Array:
     offset, strides = _in_memory(steps, start, input.strides)
     if input.flags.c_contiguous and input.size and 0 not in shape:  # Faster than `as_strided`.
         return np.ndarray(shape, input.dtype, input, offset, strides)
-    corner: Any = (*[slice(index, None) for index in start], ...)
+    corner: tuple[slice | EllipsisType, ...] = (*[slice(index, None) for index in start], ...)
     return dtypes.as_strided(input[corner], shape, strides)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from operator import mul
 
-from dualgrad.core.aliasing import base_of
+from dualgrad.core.aliasing import Chain, Step, base_of, replay
 from dualgrad.core.modes import current_mode
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_ints, as_shape, resized, wrap_dim
@@ -39,7 +40,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 def read_strides(name: str, size: Dims, stride: Dims) -> Geometry:
     """A shape and its strides, checked."""
     shape, strides = as_shape(name, size), as_ints(name, stride)
-    if len(shape) != len(strides) or min(strides, default=0) < 0:
+    if len(shape) != len(strides) or (strides and min(strides) < 0):
         raise RuntimeError(
             f"{name}: needs a non-negative stride for each size in {shape}, got {strides}"
         )
@@ -76,7 +77,6 @@ def memory_of(name: str, input: Tensor) -> Tensor:
     return memory
 
 
-@functools.lru_cache(256)
 def _as_steps(inner: Geometry, outer: Geometry, offset: int) -> tuple[Steps, Index] | None:
     """One layout as a lattice inside another, if its offset and strides are steps there."""
     (shape, strides), (sizes, units) = inner, outer
@@ -98,13 +98,35 @@ def _as_steps(inner: Geometry, outer: Geometry, offset: int) -> tuple[Steps, Ind
     return tuple(steps), start
 
 
+@functools.lru_cache(256)
+def _route(inner: Geometry, offset: int, sizes: Shape, strides: Index, width: int) -> Chain | None:
+    """`strides` are those of the outer layout, in bytes."""
+    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
+    units = tuple([stride // width for stride in strides])
+    pairs = zip(sizes, units, dense_strides(sizes, order), strict=True)
+    if 0 in sizes or all(size == 1 or unit == dense for size, unit, dense in pairs):
+        outer: Geometry = (math.prod(sizes),), (1,)
+    else:
+        outer = tuple([sizes[dim] for dim in order]), tuple([units[dim] for dim in order])
+    if (place := _as_steps(inner, outer, offset)) is None:
+        return None
+    chain: list[Step] = []
+    if order != sorted(order):
+        chain.append((PRIMITIVES["permute"], (tuple(order),)))
+    if len(outer[0]) != len(sizes):
+        chain.append((PRIMITIVES["reshape"], outer[:1]))
+    return (*chain, (PRIMITIVES["lattice"], (inner[0], *place)))
+
+
+def route_within(input: Tensor, layout: Geometry, offset: int) -> Chain | None:
+    """The steps to a view that starts `offset` elements into `input`, if it stays inside."""
+    array = input._data
+    return _route(layout, offset, array.shape, array.strides, array.dtype.itemsize)
+
+
 def _within(input: Tensor, layout: Geometry, offset: int) -> Tensor | None:
-    """The view that starts `offset` elements after the first of `input`, if it stays inside."""
-    source = input if input.is_contiguous() else input.permute(memory_order(input))
-    if source is input or source.is_contiguous():
-        source = source.view(-1)
-    place = _as_steps(layout, (source._data.shape, source.stride()), offset)
-    return None if place is None else lattice(source, layout[0], *place)
+    chain = route_within(input, layout, offset)
+    return None if chain is None else replay(input, chain)
 
 
 @operator(METHOD | COPY)
