@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from dualgrad.amp.autocast_mode import runs_on
 from dualgrad.core import dtypes, tree
@@ -12,6 +13,8 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.ops.compound import stored_of
 from dualgrad.ops.creation.factories import full
 from dualgrad.optim.optimizer import Optimizer
+
+Outputs = TypeVar("Outputs", bound="Tensor | Sequence[Tensor]")
 
 _FLOAT32 = dtypes.finfo(dtypes.float32)
 
@@ -56,14 +59,14 @@ class GradScaler:
         self._growth_tracker = 0
         self._progress: dict[Optimizer, _Progress] = {}
 
-    def scale(self, outputs: Any) -> Any:
+    def scale(self, outputs: Outputs) -> Outputs:
         """A tensor, or each in a list or tuple, times the scale."""
         if not self._enabled:
             return outputs
         if not all(isinstance(x, Tensor) for x in tree.leaves(outputs)):
             raise ValueError(f"GradScaler.scale: expected tensors, got a {type(outputs).__name__}")
         factor = full((), self._scale, dtype=dtypes.float32)
-        return tree.tree_map(lambda x: x * factor, outputs)
+        return cast("Outputs", tree.tree_map(lambda x: x * factor, outputs))
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, as before clipping them."""

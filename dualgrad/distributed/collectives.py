@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.autograd.call import tied
 from dualgrad.core import dtypes
-from dualgrad.core.grad_mode import no_grad
+from dualgrad.core.aliasing import base_of
+from dualgrad.core.grad_mode import is_grad_enabled, no_grad
 from dualgrad.core.modes import current_mode
 from dualgrad.core.tensor import Tensor, read, wrap
 from dualgrad.core.types import Array
@@ -84,36 +86,43 @@ def _values(name: str, tensor: Any, group: None) -> Array:
     return read(tensor, f"{name}()")
 
 
-@no_grad()
+def _overwrite(name: str, target: Tensor, values: Array) -> None:
+    """A leaf is written outside the tape. Any other history would no longer fit the values."""
+    if is_grad_enabled() and target.requires_grad and not base_of(target).is_leaf:
+        reason = f"{name} has no derivative; give it a detached clone, or call it after backward()"
+        target.copy_(tied(wrap(values), [target.clone()], reason))
+    else:
+        with no_grad():
+            target.copy_(wrap(values))
+
+
 def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: None = None) -> None:
-    """Combine the tensor with those of the other processes, in place and outside the tape."""
+    """Combine the tensor with those of the other processes, in place."""
     values = _values("all_reduce", tensor, group)
     if not isinstance(op, ReduceOp):
         raise TypeError(f"all_reduce: op must be a ReduceOp, such as ReduceOp.SUM, got {op!r}")
     unordered = op in (ReduceOp.MIN, ReduceOp.MAX) and tensor.is_complex()
     if unordered or (op is ReduceOp.AVG and not tensor.dtype.is_inexact):
         raise ValueError(f"all_reduce: {tensor.dtype} has no {op.value}; convert it to floats")
-    tensor.copy_(wrap(_all_reduce(values, op)))
+    _overwrite("all_reduce", tensor, _all_reduce(values, op))
 
 
-@no_grad()
 def broadcast(tensor: Tensor, src: int, group: None = None) -> None:
-    """Overwrite the tensor with that of process `src`, outside the tape."""
+    """Overwrite the tensor with that of process `src`."""
     values = _values("broadcast", tensor, group)
     if not 0 <= src < current().size:
         raise ValueError(f"broadcast: {current().size} processes have no rank {src}")
-    tensor.copy_(wrap(_broadcast(values, src)))
+    _overwrite("broadcast", tensor, _broadcast(values, src))
 
 
-@no_grad()
 def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: None = None) -> None:
-    """Overwrite entry `i` of the list with the tensor of process `i`, outside the tape."""
+    """Overwrite entry `i` of the list with the tensor of process `i`."""
     values, size = _values("all_gather", tensor, group), current().size
     if [(x.shape, x.dtype) for x in tensor_list] != [(tensor.shape, tensor.dtype)] * size:
         raise ValueError(f"all_gather: needs a list of {size} tensors, each {_described(values)}")
     received = [_broadcast(values, rank) for rank in range(size)]
     for target, value in zip(tensor_list, received, strict=True):
-        target.copy_(wrap(value))
+        _overwrite("all_gather", target, value)
 
 
 def barrier(group: None = None) -> None:

@@ -79,7 +79,7 @@ class DistributedDataParallel(Module):
         return self.module(*args, **kwargs)
 
     def _listen(self) -> None:
-        # On every call, because a parameter that is frozen and unfrozen gets a new node.
+        # On every call, because parameters may have been unfrozen or converted since the last.
         for parameter in self.module.parameters():
             if (node := parameter._node) is not None:
                 if node.hooks is None:

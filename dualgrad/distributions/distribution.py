@@ -213,10 +213,8 @@ class Independent(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         base = self.base_dist = base_distribution
-        self.reinterpreted_batch_ndims, self.has_rsample = (
-            reinterpreted_batch_ndims,
-            base.has_rsample,
-        )
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        self.has_rsample = base.has_rsample
         kept = len(base.batch_shape) - reinterpreted_batch_ndims
         if not 0 <= kept <= len(base.batch_shape):
             raise ValueError(

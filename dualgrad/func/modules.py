@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dualgrad.core.tensor import Tensor
+from dualgrad.nn.borrowing import Substitute, reserved, substituted
+from dualgrad.nn.module import Module
 from dualgrad.ops.shape.joining import stack
-
-if TYPE_CHECKING:
-    from dualgrad.nn.module import Module
 
 Tensors = dict[str, Tensor]
 
@@ -28,29 +27,24 @@ def functional_call(
 
     With `tie_weights`, a tensor that has several names is replaced under all of them. A name that
     the module lacks is an error; if `strict`, so is a name left out. The module holds the tensors
-    for the length of the call, so two threads must not share it.
+    for the length of the call, so threads that call this on one module take turns.
     """
     given = _merged(parameter_and_buffer_dicts)
-    own = dict[str, Tensor](module.named_parameters(remove_duplicate=False))
-    own.update(module.named_buffers(remove_duplicate=False))
-    values = _tied(own, given) if tie_weights else given
-    if strict and (odd := own.keys() ^ values.keys()):
-        raise RuntimeError(f"functional_call: missing or unexpected keys {sorted(odd)}")
-    places = {name: _place(module, name) for name in values}
-    originals = [(members, key, members[key]) for members, key in places.values()]
     args = () if args is None else args if isinstance(args, tuple) else (args,)
-    try:
-        for name, (members, key) in places.items():
-            members[key] = values[name]
-        result = module(*args, **(kwargs or {}))
-        if isinstance(given, dict):  # A buffer that `forward` rebinds goes back to the caller.
-            for name, (members, key) in places.items():
-                if name in given and members[key] is not values[name]:
-                    given[name] = members[key]
-        return result
-    finally:
-        for members, key, original in originals:
-            members[key] = original
+    with reserved(module.modules()):
+        own = dict[str, Tensor](module.named_parameters(remove_duplicate=False))
+        own.update(module.named_buffers(remove_duplicate=False))
+        values = _tied(own, given) if tie_weights else given
+        if strict and (odd := own.keys() ^ values.keys()):
+            raise RuntimeError(f"functional_call: missing or unexpected keys {sorted(odd)}")
+        substitutes = {name: Substitute(*_place(module, name), x) for name, x in values.items()}
+        with substituted([*substitutes.values()]):
+            result = module(*args, **(kwargs or {}))
+            if isinstance(given, dict):  # A buffer that `forward` rebinds goes back to the caller.
+                for name, (members, key, tensor) in substitutes.items():
+                    if name in given and members[key] is not tensor:
+                        given[name] = members[key]
+    return result
 
 
 def _merged(dicts: Any) -> Mapping[str, Tensor]:

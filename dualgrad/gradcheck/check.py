@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Callable, Mapping
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, Protocol, cast
 
 from dualgrad.autograd.reverse import grad
 from dualgrad.core import tree
@@ -133,9 +133,14 @@ def second_report(
     return _check(subject, options, raise_exception)
 
 
-def _verdict(name: str, check: Callable[P, Report]) -> Callable[P, bool]:
-    """A plain bool, as programs written for PyTorch expect."""
+class _Verdict(Protocol[P]):
+    """A check that returns a plain bool, as programs written for PyTorch expect."""
 
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> bool: ...
+    def report(self, *args: P.args, **kwargs: P.kwargs) -> Report: ...
+
+
+def _verdict(name: str, check: Callable[P, Report]) -> _Verdict[P]:
     @functools.wraps(check)
     def call(*args: P.args, **kwargs: P.kwargs) -> bool:
         account = check(*args, **kwargs)
@@ -143,7 +148,8 @@ def _verdict(name: str, check: Callable[P, Report]) -> Callable[P, bool]:
         return bool(account)
 
     call.__name__ = call.__qualname__ = name
-    return call
+    vars(call).update(report=check)
+    return cast("_Verdict[P]", call)
 
 
 gradcheck, gradgradcheck = _verdict("gradcheck", report), _verdict("gradgradcheck", second_report)

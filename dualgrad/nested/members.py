@@ -37,7 +37,7 @@ def as_nested_tensor(
         raise TypeError(f"{name}: expected a tensor or a list of tensors; see nested_tensor()")
     if not len(ts):
         return Nested(zeros(0, dtype=dtype), [], _layout(name, layout))
-    return packed(name, [part.to(dtype or ts[0].dtype) for part in ts], _layout(name, layout))
+    return packed(name, [part.to(dtype=dtype) for part in ts], _layout(name, layout))
 
 
 def nested_tensor(

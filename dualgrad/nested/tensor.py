@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Layout, Shape
 from dualgrad.ops.compound import Compound
@@ -35,11 +34,10 @@ class Nested(Compound, kind="nested", remedy="unbind() or to_padded_tensor()"):
         """The layout that was asked for. Both are stored alike."""
         return self._layout
 
-    def size(self, dim: builtins.int | None = None) -> builtins.int | Shape:  # type: ignore[override]
-        """The shape, or the size of a dimension on which the components agree."""
-        if dim is not None and self._shape[wrap_dim("size", dim, self.ndim)] < 0:
+    def _size_along(self, dim: builtins.int) -> builtins.int:
+        if (size := super()._size_along(dim)) < 0:
             raise RuntimeError(f"size: the components differ in dim {dim}; call unbind() first")
-        return super().size(dim)  # type: ignore[no-any-return]
+        return size
 
     def numel(self) -> builtins.int:
         """The number of elements in all the components."""

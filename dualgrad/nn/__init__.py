@@ -1,8 +1,6 @@
 """Layers and the modules that hold their parameters."""
 
-import sys
-
-from dualgrad import functional as functional
+from dualgrad.nn import functional as functional
 from dualgrad.nn import init as init
 from dualgrad.nn import parallel as parallel
 from dualgrad.nn import utils as utils
@@ -11,5 +9,3 @@ from dualgrad.nn.layers import *
 from dualgrad.nn.module import *
 from dualgrad.nn.parameter import *
 from dualgrad.nn.spatial import *
-
-sys.modules[f"{__name__}.functional"] = functional

@@ -10,11 +10,14 @@ whichever of them a program changes.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.nn.parameter import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from dualgrad.nn.module import Module
 
 T = TypeVar("T")
 _KINDS = ("_parameters", "_buffers", "_modules")
@@ -39,18 +42,14 @@ class Members(dict[str, T]):
         super().__delitem__(name)
         self._attributes().pop(name, None)
 
+    if not TYPE_CHECKING:  # Those of `dict` would bypass the two methods above.
+        update, setdefault = MutableMapping.update, MutableMapping.setdefault
+        popitem, clear = MutableMapping.popitem, MutableMapping.clear
+
     def pop(self, name: str, *default: Any) -> Any:
         if name in self:
             self._attributes().pop(name, None)
         return super().pop(name, *default)
-
-    def update(self, *others: Any, **named: T) -> None:
-        for name, value in dict(*others, **named).items():
-            self[name] = value
-
-    def clear(self) -> None:
-        for name in list(self):
-            del self[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
@@ -159,27 +158,27 @@ class Holder:
 
     def named_modules(
         self, memo: set[Any] | None = None, prefix: str = "", remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Any]]:
+    ) -> Iterator[tuple[str, Module]]:
         """This module and all below it, parents first, with their dotted names."""
         memo = set() if memo is None else memo
         if self in memo:
             return
         if remove_duplicate:
             memo.add(self)
-        yield prefix, self
+        yield prefix, cast("Module", self)
         for name, child in self._modules.items():
             if child is not None:
                 yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
 
-    def modules(self, remove_duplicate: bool = True) -> Iterator[Any]:
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """This module and all below it, parents first."""
         return (module for _, module in self.named_modules(None, "", remove_duplicate))
 
-    def named_children(self) -> Iterator[tuple[str, Any]]:
+    def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly below this one, each once, with their names."""
         return self._named(lambda module: module._modules, "", False, True)
 
-    def children(self) -> Iterator[Any]:
+    def children(self) -> Iterator[Module]:
         """The modules directly below this one, each once."""
         return (child for _, child in self.named_children())
 
@@ -222,9 +221,9 @@ class Holder:
 
     # Finding
 
-    def get_submodule(self, target: str) -> Any:
+    def get_submodule(self, target: str) -> Module:
         """The module with a dotted name. The empty name is this module."""
-        return self._find(target, "module", Holder) if target else self
+        return cast("Module", self._find(target, "module", Holder) if target else self)
 
     def set_submodule(self, target: str, module: Holder, strict: bool = False) -> None:
         """Put a module under a dotted name, which must exist already if `strict`."""
@@ -238,24 +237,24 @@ class Holder:
             parent.get_submodule(name)
         setattr(parent, name, module)
 
-    def get_parameter(self, target: str) -> Any:
+    def get_parameter(self, target: str) -> Parameter:
         """The parameter with a dotted name."""
         return self._find(target, "parameter", Parameter)
 
-    def get_buffer(self, target: str) -> Any:
+    def get_buffer(self, target: str) -> Tensor:
         """The buffer with a dotted name."""
         path, _, name = target.rpartition(".")
-        buffers = self.get_submodule(path)._buffers
+        buffers: dict[str, Tensor] = self.get_submodule(path)._buffers
         if name not in buffers:
             raise AttributeError(f"{type(self).__name__} has no buffer {target!r}")
         return buffers[name]
 
-    def _find(self, target: str, what: str, expected: type) -> Any:
+    def _find(self, target: str, what: str, expected: type[T]) -> T:
         path, _, name = target.rpartition(".")
         found = getattr(self.get_submodule(path), name, None)
         if not _is_a(found, expected):
             raise AttributeError(f"{type(self).__name__} has no {what} {target!r}")
-        return found
+        return cast("T", found)
 
 
 def _is_a(value: object, expected: type) -> bool:

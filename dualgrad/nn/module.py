@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import textwrap
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar
 
 from dualgrad.core import dtypes
 from dualgrad.core.grad_mode import no_grad
@@ -16,6 +18,17 @@ from dualgrad.nn.state import Stateful
 from dualgrad.ops.creation.factories import empty
 
 __all__ = ["Module"]
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+#: The functions that hear of each module just before it is called, in this thread or task.
+listeners: ContextVar[tuple[Callable[[Module], None], ...]] = ContextVar("listeners", default=())
+
+
+class _HasForward(Protocol[P, R_co]):
+    @property
+    def forward(self) -> Callable[P, R_co]: ...
 
 
 def clear_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
@@ -38,16 +51,20 @@ class Module(Stateful):
         super().__init__()
         self.training = True
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks is None:
-            return self.forward(*args, **kwargs)
-        return self._hooks.call(self, args, kwargs)
-
     if TYPE_CHECKING:
+
+        def __call__(self: _HasForward[P, R_co], /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
         def __getattr__(self, name: str) -> Any: ...  # Members that are registered by name.
 
     else:
+
+        def __call__(self, /, *args, **kwargs):
+            for listener in listeners.get():
+                listener(self)
+            if self._hooks is None:
+                return self.forward(*args, **kwargs)
+            return self._hooks.call(self, args, kwargs)
 
         def forward(self, *args, **kwargs):
             """Compute the result. Call the module itself instead, so that its hooks run."""
@@ -82,14 +99,18 @@ class Module(Stateful):
 
     def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
         """Convert every tensor. Parameters stay the same objects, so optimizers keep working."""
+        for child in self.children():
+            child._apply(fn)
         with no_grad():
-            for parameter in self.parameters():
+            for parameter in self.parameters(recurse=False):
                 parameter.data = fn(parameter.detach())
                 parameter.grad = None if parameter.grad is None else fn(parameter.grad)
-        converted = {buffer: fn(buffer) for buffer in self.buffers()}
-        for module in self.modules():
-            module._buffers.update({name: converted.get(x) for name, x in module._buffers.items()})
+        self._buffers.update({name: fn(x) for name, x in self._buffers.items() if x is not None})
         return self
+
+    def _convert(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        buffers, once = set(self.buffers()), functools.cache(convert)  # Tied ones stay tied.
+        return self._apply(lambda x: once(x) if x in buffers else convert(x))
 
     def to(self, *args: Any, memory_format: MemoryFormat | None = None, **kwargs: Any) -> Self:
         """Convert in place, with the arguments of `Tensor.to`. Integer tensors keep their dtype."""
@@ -104,14 +125,14 @@ class Module(Stateful):
                 memory_format=memory_format if tensor.ndim in (4, 5) else None,
             )
 
-        return self._apply(convert)
+        return self._convert(convert)
 
     def type(self, dst_type: DType) -> Self:
         """Convert every tensor, integer ones too."""
-        return self._apply(lambda tensor: tensor.to(dst_type))
+        return self._convert(lambda tensor: tensor.to(dst_type))
 
     def _floats_to(self, dtype: DType) -> Self:
-        return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
+        return self._convert(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
     def half(self) -> Self:
         """Convert the floating-point tensors to `float16`."""

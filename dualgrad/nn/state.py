@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dualgrad.core.grad_mode import no_grad
-from dualgrad.core.tensor import Tensor
+from dualgrad.core.storage import Storage
+from dualgrad.core.tensor import Tensor, storage_of
 from dualgrad.nn.hooks import ModuleHooks
 from dualgrad.nn.members import Holder
 from dualgrad.nn.parameter import Parameter
+from dualgrad.ops.compound import stored_of
 
 _EXTRA = "_extra_state"
+#: The key under which hooks and overrides find `assign`.
+_ASSIGN = "assign_to_params_buffers"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -47,10 +51,7 @@ class Stateful(Holder):
         destination = OrderedDict() if destination is None else destination
         for hook in self._hooks.before_save.values() if self._hooks else ():
             hook(self, prefix, keep_vars)
-        for name, tensor in self._own_state().items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            destination[prefix + _EXTRA] = self.get_extra_state()
+        self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 below = f"{prefix}{name}."
@@ -58,6 +59,15 @@ class Stateful(Holder):
         for hook in self._hooks.after_save.values() if self._hooks else ():
             hook(self, destination, prefix, {})
         return destination
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Add this module's own entries. Override it to adapt them."""
+        for name, tensor in self._own_state().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            destination[prefix + _EXTRA] = self.get_extra_state()
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -69,44 +79,42 @@ class Stateful(Holder):
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
         keys, errors = IncompatibleKeys([], []), list[str]()
-        writes: list[Callable[[], object]] = []
-        self._plan_load(dict(state_dict), "", {"assign": assign, "writes": writes}, keys, errors)
-        # A hook that runs afterwards may still excuse names.
-        hooked = [m for m in self.modules() if m._hooks and m._hooks.after_load]
-        self._refuse(keys if strict and not hooked else None, errors)
-        with no_grad():
-            for write in writes:
-                write()
-        for module in reversed(hooked):
-            for hook in module._hooks.after_load.values():
-                hook(module, keys)
-        self._refuse(keys if strict else None, [])
+        targets = [] if assign else [x for m in self.modules() for x in m._own_state().values()]
+        with no_grad(), _undone_on_error(self, targets):
+            memory = set(map(_memory_of, targets))
+            # A value in the module's own memory could be overwritten before it is read.
+            state = {
+                key: x.clone() if isinstance(x, Tensor) and _memory_of(x) in memory else x
+                for key, x in state_dict.items()
+            }
+            self._load(state, "", assign, keys, errors)
+            for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
+                if strict and names:
+                    errors.append(f"{kind} keys (strict=False skips them): {names}")
+            if errors:
+                heading = f"load_state_dict: the state does not fit {type(self).__name__}"
+                raise RuntimeError("\n  ".join([heading, *errors]))
         return keys
 
-    def _refuse(self, keys: IncompatibleKeys | None, errors: list[str]) -> None:
-        for kind, names in zip(("Missing", "Unexpected"), keys or (), strict=False):
-            if names:
-                errors = [*errors, f"{kind} keys (strict=False skips them): {names}"]
-        if errors:
-            heading = f"load_state_dict: the state does not fit {type(self).__name__}"
-            raise RuntimeError("\n  ".join([heading, *errors]))
-
-    def _plan_load(
+    def _load(
         self,
         state: dict[str, Any],
         prefix: str,
-        plan: dict[str, Any],
+        assign: bool,
         keys: IncompatibleKeys,
         errors: list[str],
     ) -> None:
+        metadata = {_ASSIGN: assign}
         for hook in self._hooks.before_load.values() if self._hooks else ():
-            hook(self, state, prefix, plan, True, *keys, errors)
-        self._load_from_state_dict(state, prefix, plan, True, *keys, errors)
+            hook(self, state, prefix, metadata, True, *keys, errors)
+        self._load_from_state_dict(state, prefix, metadata, True, *keys, errors)
         for name, child in self._modules.items():
             if child is not None:
                 below = f"{prefix}{name}."
                 part = {key: value for key, value in state.items() if str(key).startswith(below)}
-                child._plan_load(part, below, plan, keys, errors)
+                child._load(part, below, assign, keys, errors)
+        for hook in self._hooks.after_load.values() if self._hooks else ():
+            hook(self, keys)
 
     def _load_from_state_dict(
         self,
@@ -118,7 +126,7 @@ class Stateful(Holder):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """Check this module's own entries, and queue their writes. Override it to adapt them."""
+        """Check and load this module's own entries. Override it to adapt them."""
         own: dict[str, Any] = self._own_state()
         if hasattr(self, "set_extra_state"):
             own[_EXTRA] = None
@@ -135,15 +143,14 @@ class Stateful(Holder):
                     f"the module {tuple(target.shape)}"
                 )
             else:
-                write = functools.partial(self._restore, name, value, local_metadata["assign"])
-                local_metadata["writes"].append(write)
+                self._restore(name, value, local_metadata.get(_ASSIGN, False))
         for key in map(str, state_dict):
             head, dot, _ = key.removeprefix(prefix).partition(".")
             if self._modules.get(head) is None if dot else head not in own:
                 unexpected_keys.append(key)
 
-    def _restore(self: Any, name: str, value: Any, assign: bool) -> None:
-        if name == _EXTRA:
+    def _restore(self, name: str, value: Any, assign: bool) -> None:
+        if name == _EXTRA and hasattr(self, "set_extra_state"):
             self.set_extra_state(value)
         elif not assign:
             getattr(self, name).copy_(value)
@@ -151,3 +158,28 @@ class Stateful(Holder):
             setattr(self, name, Parameter(value, self._parameters[name].requires_grad))
         else:
             self._buffers[name] = value
+
+
+def _memory_of(tensor: Tensor) -> Storage:
+    return storage_of(stored_of(tensor))
+
+
+@contextlib.contextmanager
+def _undone_on_error(root: Stateful, targets: list[Tensor]) -> Iterator[None]:
+    """After an error, give modules back their members and extra state, and tensors their values."""
+    modules = list(root.modules())
+    members = [(each, dict(each)) for m in modules for each in (m._parameters, m._buffers)]
+    with_extras = [m for m in modules if hasattr(m, "get_extra_state")]
+    extras = [(m, m.get_extra_state()) for m in with_extras if hasattr(m, "set_extra_state")]
+    values = [(x, _memory_of(x), x._version, x.clone()) for x in targets]
+    try:
+        yield
+    except BaseException:
+        for now, before in members:
+            now.update(before)
+        for module, extra in extras:
+            module.set_extra_state(extra)
+        for tensor, memory, version, value in values:
+            if _memory_of(tensor) is not memory or memory.version != version:
+                tensor.copy_(value)
+        raise

@@ -109,6 +109,9 @@ class Compound(Tensor):
         """The elements of a tensor of this shape that go with `_stored`, one for one."""
         raise NotDense(self)
 
+    def _size_along(self, dim: builtins.int) -> builtins.int:
+        return self._shape[wrap_dim("size", dim, self.ndim)]
+
     def _gradient(self, gradient: Tensor) -> Tensor:
         """This tensor's gradient, from that of `_stored`."""
         return self._holding(gradient)
@@ -132,7 +135,7 @@ class Compound(Tensor):
 
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one dimension."""
-        return self._shape if dim is None else self._shape[wrap_dim("size", dim, self.ndim)]
+        return self._shape if dim is None else self._size_along(dim)
 
     def dim(self) -> builtins.int:
         """The number of dimensions."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import wrap_dim
@@ -58,9 +58,17 @@ def quantize(
     return blank._with_levels(levels.to(kind.integer))
 
 
+@overload
+def quantize_per_tensor(
+    input: Tensor, scale: float | Tensor, zero_point: int | Tensor, dtype: DType
+) -> Tensor: ...
+@overload
+def quantize_per_tensor(
+    input: Sequence[Tensor], scale: Tensor, zero_point: Tensor, dtype: DType
+) -> tuple[Tensor, ...]: ...
 def quantize_per_tensor(
     input: Tensor | Sequence[Tensor], scale: float | Tensor, zero_point: int | Tensor, dtype: DType
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     """The nearest of the numbers `(q - zero_point) * scale`, for the integers `q` of the dtype.
 
     A list of tensors takes a vector of scales and one of zero points.

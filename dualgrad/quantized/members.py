@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, overload
 
+from dualgrad.core.aliasing import base_of
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional import activations
 from dualgrad.functional.spatial import pooling
@@ -102,6 +103,11 @@ def _copy(_: Function, input: Quantized, src: Tensor, non_blocking: bool = False
         )
     if _same_grid(input, source):
         input._stored.copy_(source._stored)
+    elif base_of(input._stored) is not input._stored:
+        raise RuntimeError(
+            "copy_: a view keeps the scale and zero point of its base, and the source has others; "
+            "quantize the source with q_scale() and q_zero_point() of the view"
+        )
     else:  # Its old views keep the old grid, and so must keep the old integers.
         vars(input).update(vars(source.clone()))
     return input

@@ -27,6 +27,7 @@ from dualgrad.sparse.tensor import (
     looked_up,
     matched,
     picked,
+    promotable,
 )
 
 _KEEP_ZERO = """abs angle asin asinh atan atanh ceil conj conj_physical deg2rad erf erfinv expm1
@@ -77,6 +78,7 @@ def _check_shapes(name: str, input: Tensor, other: Tensor) -> None:
 @Sparse._override("mul")
 def _mul(_: Function, input: Any, other: Any) -> Tensor:
     input, other = (input, other) if isinstance(input, Sparse) else (other, input)
+    input = promotable(input)
     if _is_number(other := as_operand("mul", other)):
         return as_sparse("mul", input)._holding(input._stored * other)
     assert isinstance(other, Tensor)
@@ -110,8 +112,10 @@ def _add(function: Function, input: Any, other: Any, *, alpha: Scalar = 1) -> Te
         return total
     input, other = as_sparse("add", input), as_sparse("add", other)
     _check_shapes("add", input, other)
+    if input.dtype is not other.dtype:
+        input, other = promotable(input), promotable(other)
     if input._index is other._index:
-        return sparse[0]._holding(input._stored + other._stored)
+        return as_sparse("add", input)._holding(input._stored + other._stored)
     if input.dense_dim() != other.dense_dim():
         raise RuntimeError(
             f"add: sparse operands need the same number of dense dimensions, got "

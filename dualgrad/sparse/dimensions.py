@@ -34,6 +34,7 @@ from dualgrad.sparse.tensor import (
     integers,
     pairs,
     picked,
+    promotable,
     summed,
 )
 
@@ -51,12 +52,8 @@ def _permute(_: Function, input: Sparse, *given: Any, dims: Any = None) -> Tenso
             f"{listed} sparse ones first; call to_dense() first"
         )
     shape = tuple(input.shape[dim] for dim in order)
-    if input.layout is not COO and order == [
-        *range(batch),
-        batch + 1,
-        batch,
-        *range(listed, len(order)),
-    ]:
+    transposing = [*range(batch), batch + 1, batch, *range(listed, len(order))]
+    if input.layout is not COO and order == transposing:
         values = (
             input._stored.transpose(batch + 1, batch + 2) if input._block else input._stored[...]
         )
@@ -145,7 +142,10 @@ def _cat(_: Function, tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 
 
 def _summed_over(input: Sparse, dim: Dims | None, keepdim: bool, dtype: DType | None) -> Sparse:
-    dims, (places, values) = wrap_dims("sum", dim, input.ndim), entries(input)
+    dims, (places, values) = (
+        wrap_dims("sum", dim, input.ndim),
+        entries(promotable(input.to(dtype=dtype))),
+    )
     inner = [d - len(places) + 2 for d in dims if d >= len(places)]
     values = values.unsqueeze(0).sum([0, *inner], True, dtype=dtype)[0]
     places = places * np.isin(np.arange(len(places)), dims, invert=True)[:, None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -52,6 +52,15 @@ class Sparse(Compound, kind="sparse", remedy="to_dense()"):
     def _listed_dims(self) -> builtins.int:
         """How many leading dimensions have coordinates. The rest are dense."""
         return len(self._index[0]) if self._layout is COO else self._batch_dims + 2
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Convert the elements, as `Tensor.to` does. Copies only when it has to."""
+        result = super().to(*args, **kwargs)
+        inexact = self.dtype.is_inexact and result.dtype.is_inexact
+        if self._coalesced or inexact or result.dtype is self.dtype:
+            return result
+        # The repeats of an entry add up first: two halves make 1, and so do two Trues.
+        return cast("Self", coalesced(self).to(*args, **kwargs))
 
     def _aligned(self, other: Tensor) -> Tensor:
         places, values = entries(self)
@@ -220,6 +229,11 @@ def in_layout(input: Sparse, form: Layout, block: Shape = ()) -> Sparse:
 def coalesced(input: Sparse) -> Sparse:
     """The tensor with its repeated entries added up, as a function that is not linear needs."""
     return in_layout(input, input.layout, input._block)
+
+
+def promotable(input: Sparse) -> Sparse:
+    """The tensor, coalesced if its repeated entries would add up to more in a wider dtype."""
+    return input if input.dtype.is_inexact else coalesced(input)
 
 
 def like(model: Sparse, places: Array, values: Tensor, shape: Shape) -> Sparse:

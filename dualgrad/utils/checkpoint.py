@@ -7,45 +7,51 @@ graph stays what it was, so hooks, `autograd.grad` and higher derivatives work u
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from dualgrad.autograd.rule import Operation
 from dualgrad.core import tree
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.generator import default_generator
 from dualgrad.core.modes import current_mode, using
-from dualgrad.core.node import Node, next_order
-from dualgrad.core.tensor import Tensor, storage_of, twin
+from dualgrad.core.node import Leaf, Node, next_order
+from dualgrad.core.tensor import Tensor, physical, storage_of, twin
+from dualgrad.nn.borrowing import Substitute, reserved, substituted
 from dualgrad.nn.containers import Sequential
-from dualgrad.nn.module import Module
+from dualgrad.nn.module import Module, listeners
+from dualgrad.ops.compound import stored_of
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
+R = TypeVar("R")
+
 
 def checkpoint(
-    function: Callable[..., Any],
+    function: Callable[..., R],
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
     determinism_check: str = "default",
     **kwargs: Any,
-) -> Any:
+) -> R:
     """`function(*args, **kwargs)`, keeping only its arguments for backward.
 
     Backward calls it again, with the same random numbers, and raises if the results differ
-    (unless `determinism_check` is "none"). If it is a module or a module's method, the buffers
-    are updated only once. Under a transform or the compiler it is a plain call. `use_reentrant`
-    is accepted and changes nothing.
+    (unless `determinism_check` is "none"). The modules that it calls are then as they were the
+    first time, and their buffers are updated only once. Under a transform or the compiler it is a
+    plain call. `use_reentrant` is accepted and changes nothing.
     """
     mode = current_mode()
     if not (mode.eager and mode.grad):
         return function(*args, **kwargs)
     segment = _Segment(function, (args, kwargs), preserve_rng_state, determinism_check != "none")
-    return segment.run_and_forget(args, kwargs)
+    result: R = segment.run_and_forget(args, kwargs)
+    return result
 
 
 def checkpoint_sequential(
@@ -77,17 +83,73 @@ def _frozen(value: Any) -> Any:
     return twin(refresh(value)) if isinstance(value, Tensor) else value
 
 
-def _saving_nodes(result: Any, start: int) -> list[Operation]:
-    """The nodes behind a result that are newer than `start` and hold tensors, newest first."""
+def _graph(result: Any, start: int) -> tuple[list[Operation], set[Node]]:
+    """Behind a result: the nodes since `start` that hold tensors, and the older leaves they use."""
     seen: set[Node] = set()
     stack = [refresh(tensor)._node for tensor in _tensors(result)]
     while stack:
         node = stack.pop()
-        if node is not None and node.order < start and node not in seen:
+        if node is not None and node not in seen:
             seen.add(node)
-            stack.extend(node.edges)
-    nodes = [n for n in seen if isinstance(n, Operation) and n.rule.saves_tensors and n.saved]
-    return sorted(nodes, key=lambda node: node.order)
+            stack.extend(node.edges if node.order < start else ())
+    new = [node for node in seen if node.order < start and isinstance(node, Operation)]
+    saving = [node for node in new if node.rule.saves_tensors and node.saved]
+    leaves: set[Node] = {node for node in seen if node.order > start and isinstance(node, Leaf)}
+    return sorted(saving, key=lambda node: node.order), leaves
+
+
+class _Modules:
+    """The modules that a call uses, and the tensors that it found in them."""
+
+    def __init__(self) -> None:
+        self.mode, self.modules = current_mode(), set[Module]()
+        #: Each buffer where it stood, with its version and a copy of its values.
+        self._buffers: list[tuple[Substitute, int, Tensor]] = []
+        self._kept: list[Substitute] = []
+        self._changed: list[Substitute] = []
+
+    def meet(self, root: Module) -> None:
+        """Note a module and those below it, whose tensors it may use without calling them."""
+        for module in () if root in self.modules else set(root.modules()) - self.modules:
+            self.modules.add(module)
+            for key, buffer in module._buffers.items():
+                if buffer is not None and _is_plain(stored_of(buffer)):
+                    with using(self.mode):
+                        copy = buffer.detach().clone()
+                    place = Substitute(module._buffers, key, buffer)
+                    self._buffers.append((place, buffer._version, copy))
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Meet the modules that are called in this block."""
+        token = listeners.set((*listeners.get(), self.meet))
+        try:
+            yield
+        finally:
+            listeners.reset(token)
+        # They may be on loan from `functional_call`, and gone by the time of backward.
+        for members in (module._parameters for module in self.modules):
+            self._kept += [Substitute(members, key, x) for key, x in members.items()]
+        for place, version, copy in self._buffers:
+            now = place.members.get(place.key)
+            if now is place.tensor and now._version == version:
+                self._kept.append(place)
+            else:
+                self._changed.append(place._replace(tensor=copy))
+        self._buffers.clear()
+
+    @contextlib.contextmanager
+    def as_found(self) -> Iterator[None]:
+        """Within this block they hold what they did, with copies of the buffers that changed."""
+        copies = [place._replace(tensor=place.tensor.clone()) for place in self._changed]
+        places = [place for place in (*self._kept, *copies) if place.key in place.members]
+        with reserved(self.modules), substituted(places):
+            yield
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether it belongs to no transform, and so can outlive the call."""
+    return physical(tensor) is tensor and not tensor._tags
 
 
 class _Forgotten:
@@ -102,6 +164,12 @@ class _Forgotten:
         with self.segment.lock:
             if self.values is None:
                 self.segment.recompute()
+        # A pass on bare arrays, which records nothing, runs where no mode has been set.
+        if self.segment.strayed and (mode := current_mode(None)) and mode.grad:
+            raise RuntimeError(
+                "checkpoint: the function read other tensors when backward ran it again, and "
+                "higher derivatives would go to those; pass the tensors as arguments"
+            )
         return self.values[index]
 
     def __iter__(self) -> Iterator[Any]:
@@ -111,30 +179,24 @@ class _Forgotten:
 class _Segment:
     """What it takes to repeat one call."""
 
+    #: Whether the second call got its equal values from leaves that the first did not use.
+    strayed = False
+
     def __init__(self, function: Any, arguments: Any, same_draws: bool, compare: bool) -> None:
         self.function, self.compare = function, compare
         self.mode, self.lock = current_mode(), threading.RLock()
         self.arguments = tree.tree_map(_frozen, arguments)
         self.versions = [(storage_of(x), x._version) for x in _tensors(arguments)]
         self.draws = default_generator.get_state() if same_draws else None
+        self.modules = _Modules()
 
     def run_and_forget(self, args: Any, kwargs: Any) -> Any:
-        owner = getattr(self.function, "__self__", self.function)
-        slots = [
-            (module._buffers, name, buffer, buffer._version, buffer.detach().clone())
-            for module in (owner.modules() if isinstance(owner, Module) else ())
-            for name, buffer in module._buffers.items()
-            if buffer is not None
-        ]
+        if isinstance(owner := getattr(self.function, "__self__", self.function), Module):
+            self.modules.meet(owner)
         start = next_order()
-        result = self.function(*args, **kwargs)
-        #: The buffers that the call changed, with their values before it.
-        self.buffers = [
-            (members, name, before)
-            for members, name, buffer, version, before in slots
-            if members.get(name) is not buffer or buffer._version != version
-        ]
-        nodes = _saving_nodes(result, start)
+        with self.modules.watching():
+            result = self.function(*args, **kwargs)
+        nodes, self.leaves = _graph(result, start)
         self.fingerprint = self._fingerprint(result, nodes)
         self.placeholders = []
         for node in nodes:
@@ -157,28 +219,24 @@ class _Segment:
         with using(self.mode):
             start = next_order()
             result = self._repeat()
-            nodes = _saving_nodes(result, start)
+            nodes, leaves = _graph(result, start)
         if self._fingerprint(result, nodes) != self.fingerprint:
             raise RuntimeError(
                 "checkpoint: the function computed something else when backward ran it again; "
                 "the tensors, settings and generators that it reads must stay as they were"
             )
+        self.strayed = not leaves <= self.leaves
         for reference, node in zip(self.placeholders, nodes, strict=True):
             if (placeholder := reference()) is not None:
                 placeholder.values = node.saved
 
     def _repeat(self) -> Any:
-        draws = default_generator.get_state()
-        current = [(members, name, members[name]) for members, name, _ in self.buffers]
+        draws, (args, kwargs) = default_generator.get_state(), self.arguments
         try:
             if self.draws is not None:
                 default_generator.set_state(self.draws)
-            for members, name, before in self.buffers:
-                members[name] = before.clone()
-            args, kwargs = self.arguments
-            return self.function(*args, **kwargs)
+            with self.modules.as_found():
+                return self.function(*args, **kwargs)
         finally:
             if self.draws is not None:
                 default_generator.set_state(draws)
-            for members, name, buffer in current:
-                members[name] = buffer

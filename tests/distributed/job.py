@@ -77,6 +77,14 @@ def results(rank):
     norm = nn.parallel.DistributedDataParallel(nn.BatchNorm1d(1, momentum=1.0))
     norm(dg.full((2, 1), rank + 5.0)).sum().backward()
     found["running mean"] = norm.module.running_mean.item()
+    weight = dg.full((2,), rank + 1.0, requires_grad=True)
+    dist.broadcast(weight[:1], 1)
+    dist.all_reduce(loss := weight.sum())
+    found["leaf"], found["loss"] = weight, loss.item()
+    try:
+        loss.backward()
+    except RuntimeError as error:
+        found["refusal"] = str(error)
     dist.barrier()
     dg.save(found, f"rank{rank}")
 

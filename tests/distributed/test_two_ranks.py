@@ -52,6 +52,12 @@ def test_collectives(ranks):
         assert found["running mean"] == 5
 
 
+def test_no_derivative_passes_through_a_collective(ranks):
+    for rank, found in enumerate(ranks):
+        assert (found["leaf"].tolist(), found["loss"]) == ([2, rank + 1], 7)
+        assert "all_reduce has no derivative" in found["refusal"]
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import threading
 import weakref
 
 import numpy as np
@@ -276,3 +277,89 @@ def test_a_compiled_child_is_registered():
     model.load_state_dict(nn.Sequential(Tied()).state_dict())
     assert list(map(id, model.parameters())) == list(map(id, inner.parameters()))
     assert (inner.training, inner.offset.dtype) == (False, dg.float64)
+
+
+def test_a_state_may_swap_the_modules_own_tensors():
+    model = nn.Sequential(nn.Linear(1, 1, False), nn.Linear(1, 1, False))
+    before = [layer.weight.item() for layer in model]
+    model.load_state_dict({"0.weight": model[1].weight, "1.weight": model[0].weight.T})
+    assert [layer.weight.item() for layer in model] == before[::-1]
+
+
+def test_overrides_take_part_in_saving_loading_and_converting():
+    class Cached(nn.Linear):
+        def _save_to_state_dict(self, destination, prefix, keep_vars):
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+            destination[prefix + "version"] = 2
+
+        def _load_from_state_dict(self, state, prefix, *rest):
+            factor = state.pop(prefix + "version")
+            super()._load_from_state_dict(state, prefix, *rest)
+            self.cache = self.weight.detach() * factor
+
+        def _apply(self, fn):
+            self.cache = fn(self.cache)
+            return super()._apply(fn)
+
+    old, new = nn.Sequential(Cached(2, 1)), nn.Sequential(Cached(2, 1))
+    new.load_state_dict(old.state_dict())
+    assert_close(new.double()[0].cache, old[0].weight.double() * 2)
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_an_error_late_in_loading_changes_nothing(assign):
+    class Stamped(nn.Linear):
+        stamp = 1
+
+        def get_extra_state(self):
+            return self.stamp
+
+        def set_extra_state(self, state):
+            self.stamp = state
+
+    model = Stamped(1, 1)
+    weight, before = model.weight, copy.deepcopy(model.state_dict())
+    model.register_load_state_dict_post_hook(lambda _, keys: keys.missing_keys.append("other"))
+    with pytest.raises(RuntimeError, match="Missing.*other"):
+        model.load_state_dict({key: x + 1 for key, x in before.items()}, assign=assign)
+    assert model.weight is weight
+    assert_close(model.state_dict(), before, 0)
+
+
+def test_tied_buffers_stay_tied_when_converted():
+    first, second = nn.BatchNorm1d(1), nn.BatchNorm1d(1)
+    second.running_mean = first.running_mean
+    nn.Sequential(first, second).half()
+    assert second.running_mean is first.running_mean
+    assert first.running_mean.dtype is dg.float16
+
+
+def test_every_way_to_change_a_registry_reaches_the_attributes():
+    module, value = nn.Module(), dg.ones(1)
+    assert module._buffers.setdefault("x", value) is module.x is value
+    module._buffers.popitem()
+    assert not hasattr(module, "x")
+
+
+def test_threads_take_turns_at_functional_call():
+    model, inside, leave = nn.Linear(1, 1, False), threading.Event(), threading.Event()
+    own, results = model.weight, {}
+
+    def wait(_, args):
+        if args[0] == 1:
+            inside.set()
+            leave.wait(0.2)  # In vain, unless the other thread gets in.
+        else:
+            leave.set()
+            first.join(0.2)
+
+    def call(x):
+        results[x] = functional_call(model, {"weight": dg.full((1, 1), x)}, dg.full((1,), x)).item()
+
+    model.register_forward_pre_hook(wait)
+    (first := threading.Thread(target=call, args=(1.0,))).start()
+    inside.wait()
+    call(2.0)
+    first.join()
+    assert results == {1: 1, 2: 4}
+    assert model.weight is own

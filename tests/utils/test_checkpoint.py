@@ -15,6 +15,8 @@ from tests.helpers import assert_close, leaf
     [
         checkpoint,
         lambda model, x: checkpoint(model.forward, input=x),
+        lambda model, x: checkpoint(lambda y: model(y), x),
+        lambda model, x: checkpoint(lambda y: checkpoint(lambda z: model(z), y), x),
         lambda model, x: checkpoint_sequential(model, 2, x),
     ],
 )
@@ -73,3 +75,38 @@ def test_a_change_before_backward_is_refused(changed, message):
     tensors[changed].add_(1)
     with pytest.raises(RuntimeError, match=message):
         result.sum().backward()
+
+
+class Twice(nn.Module):
+    def __init__(self, run):
+        super().__init__()
+        self.layer, self.run = nn.Linear(2, 2).double(), run
+
+    def forward(self, x):
+        return self.run(self, x)
+
+
+def second_derivative(run, shift):
+    dg.manual_seed(0)
+    model = Twice(run)
+    weight = (model.layer.weight.detach() + shift).requires_grad_()
+    result = dg.func.functional_call(model, {"layer.weight": weight}, leaf([0.3, -0.8]))
+    (first,) = dg.autograd.grad(result.sum(), weight, create_graph=True)
+    return dg.autograd.grad(first.square().sum(), weight)
+
+
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_modules_are_recomputed_with_the_tensors_that_they_were_lent(shift):
+    def plain(model, x):
+        return model.layer(model.layer(x).tanh()).tanh()
+
+    got = second_derivative(lambda model, x: checkpoint(plain, model, x), shift)
+    assert_close(got, second_derivative(plain, shift))
+
+
+def test_equal_values_from_other_leaves_have_no_second_derivative():
+    def run(model, x):
+        return checkpoint(lambda x: (model.layer.weight @ x).tanh(), x)
+
+    with pytest.raises(RuntimeError, match="read other tensors"):
+        second_derivative(run, 0)

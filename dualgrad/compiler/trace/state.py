@@ -92,8 +92,7 @@ class State:
         if holder.before:
             self.follow(holder, name)
         elif name in namespace:
-            pending = self.source.constant(namespace[name])
-            self.source.miss_if(f"{space}[{key}] is not {pending}", f"{name} was imported")
+            self.source.miss_if(f"{self.source.constant(contents)}()", f"{name} was imported")
         elif not hasattr(builtins, name):
             self.source.miss_if(f"{key} in {space}", f"{name} was defined")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -18,10 +19,18 @@ def parameter(*shape: int, device: Device | None, dtype: DType | None) -> Parame
     return Parameter(empty(shape, device=device, dtype=dtype))
 
 
-def draw_within(layer: Module, bound: float) -> None:
-    """Draw all of a layer's own parameters uniformly within ±bound."""
-    for each in layer.parameters(recurse=False):
-        init.uniform_(each, -bound, bound)
+def draw_within(fan_in: int, *tensors: Tensor | None) -> None:
+    """Draw tensors uniformly within ±1/√fan_in."""
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0
+    for tensor in tensors:
+        if tensor is not None:
+            init.uniform_(tensor, -bound, bound)
+
+
+def unusual(layer: Module, **usual: object) -> dict[str, Any]:
+    """Those of a layer's settings that do not have the given values, for `repr` to show."""
+    settings = {name: getattr(layer, name, value) for name, value in usual.items()}
+    return {name: value for name, value in settings.items() if value != usual[name]}
 
 
 class Applies(Module):

@@ -9,7 +9,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Device, DType
 from dualgrad.functional.embeddings import padding_row
 from dualgrad.nn import init
-from dualgrad.nn.layers.base import Applies, parameter
+from dualgrad.nn.layers.base import Applies, parameter, unusual
 from dualgrad.nn.parameter import Parameter
 
 __all__ = ["Embedding", "EmbeddingBag"]
@@ -58,8 +58,7 @@ class _Table(Applies):
         return layer.requires_grad_(not freeze)
 
     def _described(self, **usual: Any) -> str:
-        changed = [name for name, value in usual.items() if getattr(self, name) != value]
-        settings = [f"{name}={getattr(self, name)!r}" for name in changed]
+        settings = [f"{name}={value!r}" for name, value in unusual(self, **usual).items()]
         return ", ".join([f"{self.num_embeddings}, {self.embedding_dim}", *settings])
 
 

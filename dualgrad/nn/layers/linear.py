@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Device, DType
 from dualgrad.functional.dense import linear
-from dualgrad.nn import init
+from dualgrad.nn.layers.base import draw_within, parameter
 from dualgrad.nn.module import Module
 from dualgrad.nn.parameter import Parameter
-from dualgrad.ops.creation.factories import empty
 from dualgrad.ops.forms import NotDense
 
 __all__ = ["Flatten", "Identity", "Linear", "Unflatten"]
@@ -33,17 +31,14 @@ class Linear(Module):
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        self.weight = Parameter(empty(out_features, in_features, device=device, dtype=dtype))
-        offsets = Parameter(self.weight.new_empty(out_features)) if bias else None
+        self.weight = parameter(out_features, in_features, device=device, dtype=dtype)
+        offsets = parameter(out_features, device=device, dtype=dtype) if bias else None
         self.register_parameter("bias", offsets)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias uniformly within ±1/√in_features."""
-        bound = 1 / math.sqrt(self.in_features) if self.in_features else 0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        draw_within(self.in_features, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         try:

@@ -11,6 +11,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Device, Dims, DType, Shape
 from dualgrad.nn import init
 from dualgrad.nn.layers.base import Applies, Unary, parameter
+from dualgrad.nn.parameter import Parameter
 from dualgrad.ops.creation.factories import ones, zeros
 
 __all__ = [
@@ -21,6 +22,10 @@ __all__ = [
 
 class _Affine(Applies):
     """A norm that may have a learnt scale and shift."""
+
+    # As in PyTorch's annotations, the None of a layer without them is left out.
+    weight: Parameter
+    bias: Parameter
 
     def _add_parameters(
         self, shape: Shape, device: Device | None, dtype: DType | None, **wanted: bool

@@ -8,9 +8,7 @@ from dualgrad.core.types import Device, DType
 from dualgrad.nn.layers.base import Applies, draw_within, parameter
 from dualgrad.nn.module import Module
 
-__all__ = [
-    "CosineSimilarity", "PairwiseDistance", "Bilinear",
-]  # fmt: skip
+__all__ = ["CosineSimilarity", "PairwiseDistance", "Bilinear"]
 
 
 class CosineSimilarity(Applies, function=F.cosine_similarity):
@@ -60,7 +58,7 @@ class Bilinear(Module):
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias uniformly within ±1/√in1_features."""
-        draw_within(self, self.in1_features**-0.5)
+        draw_within(self.in1_features, self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)

@@ -11,7 +11,7 @@ from dualgrad.functional import recurrent
 from dualgrad.functional.common import chosen
 from dualgrad.functional.dropouts import check_probability
 from dualgrad.functional.recurrent import Cell, Weights
-from dualgrad.nn.layers.base import draw_within, parameter
+from dualgrad.nn.layers.base import draw_within, parameter, unusual
 from dualgrad.nn.module import Module
 from dualgrad.nn.utils.rnn import PackedSequence
 from dualgrad.ops.creation.factories import zeros
@@ -36,12 +36,8 @@ class _Recurrent(Module):
     def __init__(self, mode: str, input_size: int, hidden_size: int, bias: bool) -> None:
         super().__init__()
         chosen(type(self).__name__, "mode", mode, *_CELLS)
-        self.mode, self.input_size, self.hidden_size, self.bias = (
-            mode,
-            input_size,
-            hidden_size,
-            bias,
-        )
+        self.mode, self.bias = mode, bias
+        self.input_size, self.hidden_size = input_size, hidden_size
 
     @property
     def _cell(self) -> Cell:
@@ -62,7 +58,7 @@ class _Recurrent(Module):
 
     def reset_parameters(self) -> None:
         """Draw every parameter uniformly within ±1/√hidden_size."""
-        draw_within(self, (self.hidden_size or 1) ** -0.5)
+        draw_within(self.hidden_size, *self.parameters(recurse=False))
 
     def _is_single(self, input: Tensor, ndim: int) -> bool:
         """Whether the input lacks the batch dimension that would give it `ndim` of them."""
@@ -90,8 +86,7 @@ class _Recurrent(Module):
         return [x.unsqueeze(-2) for x in parts] if single else parts
 
     def _described(self, **usual: Any) -> str:
-        changed = [name for name, value in usual.items() if getattr(self, name, value) != value]
-        settings = [f"{name}={getattr(self, name)}" for name in changed]
+        settings = [f"{name}={value}" for name, value in unusual(self, **usual).items()]
         return ", ".join([f"{self.input_size}, {self.hidden_size}", *settings])
 
 

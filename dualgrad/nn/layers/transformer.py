@@ -75,8 +75,7 @@ class _Layer(Module):
         self.norm_first = norm_first
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.linear2(self.dropout(self.activation(self.linear1(x))))
-        return result
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
     def _residuals(self, x: Tensor, *attentions: Callable[[Tensor], Tensor]) -> Tensor:
         for i, branch in enumerate((*attentions, self._feed_forward), 1):

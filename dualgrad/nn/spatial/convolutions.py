@@ -11,10 +11,9 @@ from dualgrad.core.types import Device, Dims, DType, Shape
 from dualgrad.functional.spatial.arguments import Window, per_axis, spatial_size
 from dualgrad.functional.spatial.convolutions import conv, conv_transpose, named_padding
 from dualgrad.functional.spatial.padding import MODES, pad
-from dualgrad.nn import init
+from dualgrad.nn.layers.base import draw_within, parameter
 from dualgrad.nn.parameter import Parameter
 from dualgrad.nn.spatial.base import SpatialLayer
-from dualgrad.ops.creation.factories import empty
 
 __all__ = [
     "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
@@ -63,18 +62,14 @@ class _Filters(SpatialLayer):
             (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
         )
         shape = (first, second // groups, *self.kernel_size)
-        self.weight = Parameter(empty(shape, device=device, dtype=dtype))
-        offsets = Parameter(self.weight.new_empty(out_channels)) if bias else None
+        self.weight = parameter(*shape, device=device, dtype=dtype)
+        offsets = parameter(out_channels, device=device, dtype=dtype) if bias else None
         self.register_parameter("bias", offsets)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias uniformly within ±1/√(elements of `weight[0]`)."""
-        fan_in = math.prod(self.weight.shape[1:])
-        bound = 1 / math.sqrt(fan_in) if fan_in else 0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        draw_within(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def extra_repr(self) -> str:
         none, unit = (0,) * self.rank, (1,) * self.rank

@@ -134,7 +134,7 @@ class _SpectralNorm(_Norm):
         return super().uninstall(module)
 
 
-def _plain_parameter(module: Module, name: str) -> Any:
+def _plain_parameter(module: Module, name: str) -> Parameter:
     if formula_of(module, name) is not None:
         raise RuntimeError(f"{type(module).__name__}.{name} is computed already; remove that first")
     return module.get_parameter(name)

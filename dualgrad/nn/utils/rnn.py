@@ -150,8 +150,7 @@ def pad_sequence(
     counts = np.array([len(x) for x in parts])
     steps = np.arange(counts.max())[:, None] - (counts.max() - counts) * (padding_side == "left")
     places = np.where((steps >= 0) & (steps < counts), counts.cumsum() - counts + steps, -1)
-    rows = cat([x.to(parts[0].dtype) for x in parts])
-    return _spread(rows, places.T if batch_first else places, padding_value)
+    return _spread(cat(parts), places.T if batch_first else places, padding_value)
 
 
 def unpad_sequence(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,11 @@ def _is_sequence(value: Any) -> bool:
 
 
 def _mapping_like(model: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
-    if not hasattr(model, "copy") or not hasattr(model, "update"):
+    if not (isinstance(model, MutableMapping) and hasattr(model, "copy")):
         return items
     mapping = model.copy()
-    mapping.update(items)
+    for key, value in items.items():  # A `Counter`'s `update` would add.
+        mapping[key] = value
     return mapping
 
 

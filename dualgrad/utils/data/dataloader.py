@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, Generic, TypeVar, cast
 
 from dualgrad.core.generator import Generator, default_generator
 from dualgrad.utils.data.collate import default_collate, default_convert
-from dualgrad.utils.data.dataset import Dataset, IterableDataset
+from dualgrad.utils.data.dataset import Indexed, IterableDataset
 from dualgrad.utils.data.fetch import Fetcher
 from dualgrad.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 from dualgrad.utils.data.workers import Workers
@@ -30,7 +30,7 @@ class DataLoader(Generic[T_co]):
 
     def __init__(
         self,
-        dataset: Dataset[T_co] | Any,
+        dataset: Indexed[T_co],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,
@@ -67,7 +67,7 @@ class DataLoader(Generic[T_co]):
         if batch_sampler is not None:
             batch_size = None
         elif sampler is None and not streams:
-            sized: Any = dataset
+            sized = cast("Sized", dataset)
             sampler = (
                 RandomSampler(sized, generator=generator) if shuffle else SequentialSampler(sized)
             )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -25,6 +25,12 @@ __all__ = [
 ]
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class Indexed(Protocol[T_co]):
+    """Whatever can serve as a dataset without being one, such as a list."""
+
+    def __getitem__(self, index: int, /) -> T_co: ...
 
 
 class Dataset(Generic[T_co]):
@@ -74,8 +80,8 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 class Subset(Dataset[T_co]):
     """The samples of a dataset at some indices."""
 
-    def __init__(self, dataset: Dataset[T_co], indices: Sequence[int]) -> None:
-        self.dataset, self.indices = dataset, indices
+    def __init__(self, dataset: Indexed[T_co], indices: Sequence[int]) -> None:
+        self.dataset, self.indices = cast("Dataset[T_co]", dataset), indices
 
     def __getitem__(self, index: Any) -> T_co:
         many = isinstance(index, list)
@@ -122,10 +128,10 @@ class ChainDataset(IterableDataset[T_co]):
 
 
 def random_split(
-    dataset: Any, lengths: Sequence[float], generator: Generator | None = None
-) -> list[Subset[Any]]:
+    dataset: Indexed[T_co], lengths: Sequence[float], generator: Generator | None = None
+) -> list[Subset[T_co]]:
     """Deal a dataset into random subsets, with given lengths or with shares that add up to 1."""
-    total, sizes = len(dataset), [int(length) for length in lengths]
+    total, sizes = len(cast("Sized", dataset)), [int(length) for length in lengths]
     if math.isclose(sum(lengths), 1):
         sizes = [math.floor(total * share) for share in lengths]
         for position in range(total - sum(sizes)):
