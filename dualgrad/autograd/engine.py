@@ -17,9 +17,12 @@ from dualgrad.autograd.saved import Overwritten, load_array, load_tensor
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.modes import quiet
 from dualgrad.core.node import Hooks, Node
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array, DType, Shape
 from dualgrad.ops.reduction.kernels import reduce_array
+
+_ORDER = operator.attrgetter("order")
 
 
 def fit(grad: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -36,8 +39,8 @@ class Backward:
     tape of a transform.
     """
 
-    #: The node that is being worked on.
-    current: Node
+    on_arrays = False
+    add: Callable[[Any, Any], Any] = staticmethod(operator.add)
 
     def __init__(
         self, targets: Collection[Node] | None, retain_graph: bool, ordinary: bool = True
@@ -49,61 +52,98 @@ class Backward:
 
         Each has memory of its own. Nothing is stored, so an error changes no tensor's `grad`.
         """
-        try:
-            return self.walk(seeds)
-        except Overwritten as error:
-            raise RuntimeError(f"{self.current.name()}: {error}") from None
-
-    def walk(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
-        targets, vjp, frees = self.targets, self.vjp, not self.retain_graph
+        targets, on_arrays, add, frees = (
+            self.targets,
+            self.on_arrays,
+            self.add,
+            not self.retain_graph,
+        )
         needs: Edges = tuple([node for node, _ in seeds])
         needed = None if targets is None else _leading_to(targets, [node for node, _ in seeds])
         grads: Sequence[Any] = [self.enter(seed) for _, seed in seeds]
-        pending: dict[Node, Any] = {}
-        heap: list[tuple[int, Node]] = []
         found: dict[Node, Tensor] = {}
+        #: The gradient so far of each node that has one. The heap has the orders of all but leaves.
+        pending: dict[Node, Any] = {}
+        by_order: dict[int, Node] = {}
+        heap: list[int] = []
         while True:
-            for position, edge in enumerate(needs):
-                if edge is not None and (grad := grads[position]) is not None:
-                    if edge not in pending:
-                        pending[edge] = grad
-                        heappush(heap, (edge.order, edge))
-                    elif type(grad) is dict:
-                        pending[edge] = _add_by_position(pending[edge], grad)
-                    else:
-                        pending[edge] = pending[edge] + grad
+            position = -1
+            for edge in needs:
+                position += 1
+                if edge is None or (grad := grads[position]) is None:
+                    continue
+                if on_arrays and (grad.shape != edge.shape or grad.dtype is not edge.dtype):
+                    grad = _fit_array(grad, edge)
+                if edge in pending:
+                    pending[edge] = add(pending[edge], grad)
+                else:
+                    pending[edge] = grad
+                    if edge.edges:
+                        by_order[edge.order] = edge
+                        heappush(heap, edge.order)
             if not heap:
-                return found
-            self.current = node = heappop(heap)[1]
-            grad, needs, hooks = pending.pop(node), node.edges, node.hooks
-            if hooks is not None and hooks.on_gradient:
-                grad = self.enter(self.outside(_run_hooks, node, hooks, self.leave(grad)))
-            is_kept = not needs or (hooks and hooks.retained_by)
-            if is_kept if targets is None else node in targets:
-                found[node] = self.leave(grad, not needs)
-            if needed is not None:
+                break
+            node = by_order[heappop(heap)]
+            grad, needs = pending.pop(node), node.edges
+            if node.hooks is not None or (targets is not None and node in targets):
+                grad = self._arrive(node, grad, found)
+            if needed is not None and not needed.issuperset(needs):
                 needs = tuple([edge if edge in needed else None for edge in needs])
                 needs = needs if any(needs) else ()
             if type(node) is Operation and needs:
-                if node.saved is None:
+                rule, saved = node.rule, node.saved
+                if saved is None:
                     raise RuntimeError(
                         f"{node.name()}: cannot go backward through this graph a second time, as "
                         "the first pass freed its saved values; give the first retain_graph=True"
                     )
-                grads = vjp(node, needs, grad)
-                if frees and node.rule.saves_tensors:
+                try:
+                    if on_arrays and (vjp := rule.vjp_arrays) is not None:
+                        if type(grad) is Buffer and not rule.takes_buffer:
+                            grad = grad.dense()
+                        grads = vjp(needs, grad, saved, load_array)
+                    else:
+                        grads = self.vjp(node, needs, grad)
+                except Overwritten as error:
+                    raise RuntimeError(f"{node.name()}: {error}") from None
+                if frees and rule.saves_tensors:
                     node.saved = node.call = None
-            elif type(node) is Output:
-                grads = ({node.position: grad},)
+            elif type(node) is Output and needs:
+                # The gradients of several results gather in a dict, by position.
+                call, needs = node.edges[0], ()
+                assert call is not None
+                if call not in pending:
+                    pending[call], by_order[call.order] = {}, call
+                    heappush(heap, call.order)
+                parts, place = pending[call], node.position
+                parts[place] = add(parts[place], grad) if place in parts else grad
+        for leaf in sorted(pending, key=_ORDER):
+            self._arrive(leaf, pending.pop(leaf), found)
+        return found
+
+    def _arrive(self, node: Node, grad: Any, found: dict[Node, Tensor]) -> Any:
+        """Show a complete gradient to the node's hooks, and keep it if it is wanted."""
+        hooks, is_leaf = node.hooks, not node.edges
+        if hooks is not None and hooks.on_gradient:
+            grad = self.enter(self.outside(_run_hooks, node, hooks, self.leave(grad)))
+        is_kept = is_leaf or (hooks and hooks.retained_by)
+        if is_kept if self.targets is None else node in self.targets:
+            found[node] = self.leave(grad, is_leaf)
+        return grad
 
     def vjp(self, node: Operation, needs: Edges, grad: Any) -> Sequence[Any]:
-        if isinstance(grad, dict):
+        """One step by the formulas on tensors."""
+        if type(grad) is dict:
             grad = tuple(map(grad.get, range(len(node.outputs))))
-        grads = node.rule.vjp(needs, grad, node.saved_with_history(self.ordinary), load_tensor)
-        return [
-            None if edge is None or g is None else fit(g, edge.shape, dtypes.FROM_NUMPY[edge.dtype])
-            for edge, g in zip(needs, grads, strict=True)
-        ]
+        grads = [*node.rule.vjp(needs, grad, node.saved_with_history(self.ordinary), load_tensor)]
+        for position, edge in enumerate(needs):
+            if edge is None:
+                grads[position] = None
+            elif (g := grads[position]) is not None and (
+                g._data.shape != edge.shape or g._data.dtype is not edge.dtype
+            ):
+                grads[position] = fit(g, edge.shape, dtypes.FROM_NUMPY[edge.dtype])
+        return grads
 
     def outside(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call something that may reach the user's code."""
@@ -122,63 +162,48 @@ class Backward:
 class ArrayBackward(Backward):
     """The same pass on bare arrays, for when neither the tape nor a transform is watching."""
 
+    on_arrays = True
+
     def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
-        self._context = contextvars.copy_context()
+        self._context, self.add = contextvars.copy_context(), PRIMITIVES["add"].eager_kernel
+        self._given_away: set[int] = set()
         return quiet().run(super().run, seeds)
 
     def outside(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._context.run(function, *args)
 
     def vjp(self, node: Operation, needs: Edges, grad: Any) -> Sequence[Any]:
-        rule = node.rule
-        if rule.vjp_arrays is None:
-            several = isinstance(grad, dict)
-            tensors = {i: wrap(dense(g)) for i, g in grad.items()} if several else wrap(dense(grad))
-            found = self.outside(super().vjp, node, needs, tensors)
-            return [g if g is None else self.enter(g) for g in found]
-        if type(grad) is Buffer and not rule.takes_buffer:
-            grad = grad.dense()
-        grads = [*rule.vjp_arrays(needs, grad, node.saved, load_array)]
-        for position, edge in enumerate(needs):
-            if edge is not None and (g := grads[position]) is not None:
-                if g.shape != edge.shape:
-                    g = grads[position] = _summed(g, edge.shape)
-                if g.dtype is not edge.dtype:
-                    g = g if edge.dtype.kind == "c" else dtypes.real_part(g)
-                    g = grads[position] = g.astype(edge.dtype)
-                # A leaf can take over an array that the formula has just made.
-                fresh = (
-                    not edge.edges and type(g) is np.ndarray and g is not grad and g.base is None
-                )
-                if fresh and g.flags.c_contiguous:
-                    grads[position] = Buffer(g.shape, g)
-        return grads
+        several = type(grad) is dict
+        tensors = {i: wrap(dense(g)) for i, g in grad.items()} if several else wrap(dense(grad))
+        found = self.outside(super().vjp, node, needs, tensors)
+        return [g if g is None else self.enter(g) for g in found]
 
     def enter(self, grad: Tensor) -> Any:
         return grad._data.view()  # A view never passes for a fresh array.
 
     def leave(self, grad: Any, last: bool = False) -> Tensor:
-        if type(grad) is Buffer:
-            return wrap(grad.dense() if last else grad.dense().copy())
-        return wrap(np.array(grad, order="C"))
+        """One leaf can take over an array that the pass has made."""
+        array = dense(grad)
+        is_fresh = array.base is None and id(array) not in self._given_away
+        if not (last and is_fresh and array.flags.c_contiguous):
+            array = np.array(array, order="C")
+        self._given_away.add(id(array))
+        return wrap(array)
 
 
 _broadcast_dims = functools.lru_cache(256)(shapes.broadcast_dims)
 
 
-def _summed(grad: Array, shape: Shape) -> Array:
-    dims, wider = _broadcast_dims(shape, grad.shape), dtypes.WIDER.get(grad.dtype)
-    total = (
-        np.add.reduce(grad, dims, wider)
-        if wider is not None
-        else reduce_array(np.add, grad, dims, False)
-    )
-    return total if total.shape == shape else total.reshape(shape)
-
-
-def _add_by_position(total: dict[int, Any], grads: dict[int, Any]) -> dict[int, Any]:
-    """Add up the gradients of a primitive's several results."""
-    return total | {i: total[i] + grad if i in total else grad for i, grad in grads.items()}
+def _fit_array(grad: Array, edge: Node) -> Array:
+    """`fit`, on arrays."""
+    if grad.shape != edge.shape:
+        dims, wider = _broadcast_dims(edge.shape, grad.shape), dtypes.WIDER.get(grad.dtype)
+        keepdim = grad.ndim == len(edge.shape)
+        grad = reduce_array(np.add, grad if wider is None else grad.astype(wider), dims, keepdim)
+        grad = grad if grad.shape == edge.shape else grad.reshape(edge.shape)
+    if grad.dtype is edge.dtype:
+        return grad
+    return (grad if edge.dtype.kind == "c" else dtypes.real_part(grad)).astype(edge.dtype)
 
 
 def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node | None] | None:
@@ -196,9 +221,10 @@ def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node | None
     if not strays:
         return None
     needed: set[Node | None] = set(targets)
-    for node in sorted(reached, key=operator.attrgetter("order"), reverse=True):
+    for node in sorted(reached, key=_ORDER, reverse=True):
         if not needed.isdisjoint(node.edges):
             needed.add(node)
+    needed.add(None)  # So that a node whose edges are all needed or absent is left as it is.
     return needed
 
 

@@ -38,6 +38,8 @@ class FormulaRule(Rule):
         self.primitive, self.entry = primitive, entry
         code = Specialised(primitive, entry)
         self.capture, self.vjp, self.saves_tensors = code.capture, code.vjp, code.saves_tensors
+        if not (primitive.multiple or primitive.variadic):
+            vars(self)["record_call"] = code.recorder(self)
         self.takes_buffer = primitive.name == "view_scatter"
         self.vjp_arrays = buffer.IN_PLACE.get(primitive.name, code.vjp_arrays)
         self._handwritten = code.jvp

@@ -16,7 +16,6 @@ from dualgrad.core.tensor import Tensor
 
 Edges = tuple[Node | None, ...]
 Tangents = Sequence[Tensor | None]
-_new = object.__new__
 
 
 class Rule:
@@ -57,16 +56,18 @@ class Rule:
 
     def record(self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any) -> None:
         """Put the call on the ordinary tape."""
-        if type(result) is tuple:
-            for each, node in zip(result, self.nodes(edges, operands, params, result), strict=True):
-                each._node = node
-        elif (data := result._data).dtype.kind in dtypes.INEXACT:  # The same, but faster.
-            node = _new(Operation)
-            node.rule, node.edges, node.order = self, edges, next_order()
-            node.saved = self.capture(edges, operands, params, result, save)
-            node.shape, node.dtype = data.shape, data.dtype
-            node.call = node.hooks = None
-            result._node = node  # Only now: a saved result must not refer to its own node.
+        # The results get their nodes last: a saved result must not refer to its own node.
+        nodes = self.nodes(edges, operands, params, result)
+        if type(result) is not tuple:
+            result._node = nodes[0]
+            return
+        for each, node in zip(result, nodes, strict=True):
+            each._node = node
+
+    def record_call(self, result: Any, *args: Any) -> None:
+        """`record`, given the arguments of the call."""
+        count = len(self.primitive.operands)
+        self.record(tuple([x._node for x in args[:count]]), args[:count], args[count:], result)
 
     def record_tagged(
         self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any

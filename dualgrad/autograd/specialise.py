@@ -25,6 +25,7 @@ import importlib
 import inspect
 import math
 import pkgutil
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -33,9 +34,13 @@ import numpy as np
 
 from dualgrad import ops
 from dualgrad.autograd import formulas
+from dualgrad.autograd.rule import Operation, Rule
+from dualgrad.autograd.saved import save
 from dualgrad.autograd.table import Entry, Formula, TableError
 from dualgrad.core import aliasing, shapes
 from dualgrad.core.codegen import define, function_source, tuple_source
+from dualgrad.core.dtypes import INEXACT
+from dualgrad.core.node import next_order
 from dualgrad.core.primitive import PRIMITIVES, Primitive
 from dualgrad.core.rows import FEW, Fused, Split
 from dualgrad.core.tensor import wrap
@@ -171,7 +176,7 @@ class Specialised:
             f"{tuple_source(self.primitive.params)} = params",
         ]
 
-    def _capture_source(self) -> str:
+    def _saved_source(self) -> str:
         saved = []
         for name in self.tensors:
             users = [o for f, uses in self.uses.items() if name in uses.names for o in f.operands]
@@ -179,8 +184,29 @@ class Specialised:
             saved.append(kept if users else "None")
         saved += self.primitive.params
         saved += [self._each(name, "{}." + field, name) for name, field in self.metadata.values()]
-        body = [*self._unpacking(), f"return {tuple_source(saved)}"]
+        return tuple_source(saved)
+
+    def _capture_source(self) -> str:
+        body = [*self._unpacking(), f"return {self._saved_source()}"]
         return function_source("capture", ("needs", "operands", "params", "result", "keep"), body)
+
+    def recorder(self, rule: Rule) -> Callable[..., None]:
+        """`Rule.record_call` for one result, with `nodes` and `capture` written out in it."""
+        names = self.primitive.operands
+        body = [
+            "_data = result._data",
+            "if _data.dtype.kind in _INEXACT:",
+            "    _node = _new(_Operation)",
+            f"    _node.edges = needs = {tuple_source(f'{name}._node' for name in names)}",
+            f"    _node.saved = {self._saved_source()}",
+            "    _node.rule, _node.order = _rule, _next_order()",
+            "    _node.shape, _node.dtype = _data.shape, _data.dtype",
+            "    _node.call = _node.hooks = None",
+            "    result._node = _node",
+        ]
+        source = function_source("record", ("result", *names, *self.primitive.params), body)
+        scope = {"_new": object.__new__, "_Operation": Operation, "_next_order": next_order}
+        return define("record", source, {**scope, "_rule": rule, "_INEXACT": INEXACT, "keep": save})
 
     def _vjp_source(self, sources: dict[Formula, str]) -> str:
         gradients = [f"grad_{name}" for name in self.primitive.operands]

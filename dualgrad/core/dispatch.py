@@ -113,7 +113,7 @@ def _entry_source(primitive: Primitive) -> str:
     if names:
         body += [f"if ({tagged}) and (recording or not _mode.beneath):", f"    {general}"]
     if primitive.family.aliases:
-        body += [f"result = wrap(_kernel({arguments}))"]
+        body += _wrapped(f"_kernel({arguments})")
         if differentiable:
             body += [f"mark_view(result, {names[0]}, primitive, {params}, _mode.grad)"]
         else:
@@ -135,19 +135,19 @@ def _entry_source(primitive: Primitive) -> str:
         if primitive.multiple:
             body += ["result = tuple([wrap(asarray(each)) for each in _data])"]
         else:
-            body += [
-                "result = new(Tensor)",
-                "result._data = _data",
-                "result._node = result._tags = result._view = None",
-                "result._storage = result._grad = None",
-            ]
+            body += _wrapped("_data")
     if differentiable:
-        edges = tuple_source(f"{name}._node" for name in names)
         body += [
             "if recording:",
-            f"    primitive.rule.record({edges}, {operands}, {params}, result)",
+            f"    primitive.rule.record_call(result, {', '.join(parameters)})",
         ]
     return function_source("call", parameters, [*body, "return result"])
+
+
+def _wrapped(array: str) -> list[str]:
+    """`result = wrap(array)`, without the call."""
+    slots = "result._node = result._tags = result._view = result._storage = result._grad"
+    return ["result = new(Tensor)", f"result._data = {array}", f"{slots} = None"]
 
 
 _NAMES: dict[str, Any] = {

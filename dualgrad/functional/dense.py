@@ -21,7 +21,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"linear: an input of shape {shape} does not fit a weight of shape {weights}; "
             "their last dimensions must match"
         )
-    promotion.same_dtype("linear", input, weight)
+    if input._data.dtype is not weight._data.dtype:
+        promotion.same_dtype("linear", input, weight)
     if len(weights) == 1:
         result = input @ weight
     elif len(shape) == 2:
@@ -33,7 +34,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _biased(name: str, result: Tensor, bias: Tensor) -> Tensor:
-    promotion.same_dtype(name, result, bias)
+    if result._data.dtype is not bias._data.dtype:
+        promotion.same_dtype(name, result, bias)
     shape, biases = result._data.shape, bias._data.shape
     if biases != shape[-1:] and broadcast(name, shape, biases) != shape:
         raise RuntimeError(f"{name}: a bias of shape {biases} does not fit outputs of {shape}")

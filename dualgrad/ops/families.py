@@ -59,7 +59,6 @@ class Pointwise(Broadcasting):
     operand_type, is_pointwise = "Operand", True
     #: The generated preamble reaches it through the family.
     constant = staticmethod(promotion.constant)
-    long = dtypes.int64.numpy
 
     def __init__(self, kinds: str, *, conditions: int = 0, half: bool = False) -> None:
         self.kinds, self.conditions, self.half = kinds, conditions, half
@@ -67,29 +66,24 @@ class Pointwise(Broadcasting):
         self.accepted = {
             d.numpy for d in dtypes.BY_NAME.values() if d.kind in kinds and not d.is_half
         }
-        self.inexact = frozenset(d for d in self.accepted if d.kind in "fc")
+        inexact = {d for d in self.accepted if d.kind in "fc"}
+        #: For each type of number, the dtypes that it takes on when it meets a tensor.
+        self.holding = {float: inexact, int: inexact | (self.accepted & {dtypes.int64.numpy})}
 
     def preamble(self, primitive: Primitive) -> list[str]:
         names = primitive.operands[self.conditions :]
-        lines = []
-        if len(names) == 2:
-            for number, tensor in (names, names[::-1]):
-                lines += [
-                    f"if type({number}) in (float, int) and isinstance({tensor}, Tensor):",
-                    f"    if {tensor}._data.dtype in family.inexact:",
-                    f"        {number} = family.constant({number}, {tensor}._data.dtype)",
-                    f"    elif {tensor}._data.dtype is family.long and type({number}) is int:",
-                    f"        if abs({number}) < 2**63 and family.long in family.accepted:",
-                    f"            {number} = family.constant({number}, family.long)",
-                ]
         ready = [f"isinstance({name}, Tensor)" for name in names]
         ready += [" is ".join(f"{name}._data.dtype" for name in names) + " in family.accepted"]
+        lines = [f"if not ({' and '.join(ready)}):"]
+        for number, tensor in (names[::-1], names) if len(names) == 2 else ():
+            fits = f"{tensor}._data.dtype in family.holding.get(type({number}), ())"
+            lines += [
+                f"    {'el' * (len(lines) > 1)}if isinstance({tensor}, Tensor) and {fits}:",
+                f"        {number} = family.constant({number}, {tensor}._data.dtype)",
+            ]
         arguments = f"{tuple_source(primitive.operands)}, {tuple_source(primitive.params)}"
-        return [
-            *lines,
-            f"if not ({' and '.join(ready)}):",
-            f"    return family.promote(primitive, {arguments})",
-        ]
+        general = f"return family.promote(primitive, {arguments})"
+        return [*lines, f"    else: {general}" if lines[1:] else f"    {general}"]
 
     def promote(self, primitive: Primitive, values: Sequence[Any], params: Params) -> Any:
         """Call the primitive on operands that are not yet of one accepted dtype."""

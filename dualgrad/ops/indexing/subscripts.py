@@ -200,7 +200,8 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     if type(key) is int and shape and -shape[0] <= key < shape[0]:
         return subscript(input, (key, ...))
     if type(key) is slice and shape:
-        return subscript(input, (_normalise(key), ...))
+        is_plain = key.step is None and type(key.start) in _BOUNDS and type(key.stop) in _BOUNDS
+        return subscript(input, (key if is_plain else _normalise(key), ...))
     if type(key) is Tensor and key.dtype is dtypes.int64 and shape:
         return Picked.of(input, {0: key}).read()
     if type(key) is tuple and (plain := _plain_key(key, shape)):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from operator import index as as_integer
 from typing import Any
 
 import numpy as np
@@ -83,9 +85,21 @@ def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     return narrow(input, dim, start, length).clone(memory_format=memory_format.contiguous_format)
 
 
+def _keys(dim: int, cuts: Iterable[int | None]) -> list[Key]:
+    return [along(dim, slice(*pair)) for pair in itertools.pairwise(cuts)]
+
+
 def _between(input: Tensor, dim: int, cuts: Iterable[int | None]) -> tuple[Tensor, ...]:
-    before, pairs = (ALL,) * dim, itertools.pairwise(cuts)
-    return tuple([subscript(input, (*before, slice(*pair), ...)) for pair in pairs])
+    return tuple([subscript(input, key) for key in _keys(dim, cuts)])
+
+
+_few_keys = functools.lru_cache(256)(_keys)
+
+
+def _in_parts_of(input: Tensor, dim: int, size: int) -> tuple[Tensor, ...]:
+    cuts = range(0, (input._data.shape[dim] or 1) + size, size)
+    keys = _few_keys(dim, cuts) if len(cuts) <= 16 else _keys(dim, cuts)
+    return tuple([subscript(input, key) for key in keys])
 
 
 @operator(COPY)
@@ -97,7 +111,7 @@ def split(
     dim = existing_dim("split", tensor, dim)
     total, sizes = tensor._data.shape[dim], as_ints("split", split_size_or_sections)
     if not isinstance(split_size_or_sections, (list, tuple)) and sizes[0] > 0:
-        return _between(tensor, dim, (*range(0, total or 1, sizes[0]), total))
+        return _in_parts_of(tensor, dim, sizes[0])
     if sum(sizes) != total or min(sizes, default=0) < 0:
         raise RuntimeError(f"split: sizes {sizes} must be non-negative and add up to {total}")
     return _between(tensor, dim, itertools.accumulate(sizes, initial=0))
@@ -124,8 +138,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` parts of equal size along a dimension; the last may be shorter."""
     if chunks <= 0:
         raise RuntimeError(f"chunk: chunks must be positive, got {chunks}")
-    total = input.shape[existing_dim("chunk", input, dim)]
-    return split(input, -(-total // chunks) if total else [0] * chunks, dim)
+    dim = existing_dim("chunk", input, dim)
+    size = -(-input._data.shape[dim] // as_integer(chunks))
+    return _in_parts_of(input, dim, size) if size else split(input, [0] * chunks, dim)
 
 
 @operator(METHOD | COPY)
