@@ -386,6 +386,10 @@ convolve_weight:
   output: convolve(input.conj(), grad, stride, padding, dilation, groups)
 maxima_among: # The first maximum of a window gets all of its gradient.
   input: added_into_planes(grad[0], result[1], input.shape, counts)
+blend: # Its three parts are the partial derivatives of one form.
+  multilinear: first, second
+  first: blend(second, grad, index, (part + 1) % 3, first.shape[1:])
+  second: blend(grad, first, index, (part + 2) % 3, second.shape[1:])
 resample:
   linear: input
   input: resample(grad, maps, not transposed)
@@ -394,7 +398,6 @@ resample:
 
 alignment_paths: # A target that no path spells has no gradient.
   log_probs: alignment_paths_backward(grad, log_probs.shape, frames, lengths, result)
-  targets: 0
 alignment_flow:
   linear: values
   values: alignment_flow(shares, grad, not backward)
@@ -402,7 +405,7 @@ alignment_flow:
 
 # Margins
 
-margin_shortfalls: # Piecewise linear. The slopes are integers, so they have no derivative themselves.
+multilabel_hinges: # Piecewise linear. The slopes are integers, so they have no derivative themselves.
   scores: grad[0][..., None] * result[1]
 
 # Reparameterised draws

@@ -9,58 +9,80 @@ derivatives are made of itself again.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dualgrad.core.primitive import Family, Params, Primitive
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import floating, narrowed, reduced, widened
+from dualgrad.functional.loops import Samples, Strided, fail_unless_below, loops, span, when
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota
-from dualgrad.ops.families import ALONG_DIMS, all_batched
 from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
+
+if TYPE_CHECKING:
+    from dualgrad.compiler.native.ir import Value
 
 __all__ = ["ctc_loss"]
 
 Lengths = Tensor | Sequence[int] | int
 
 
-def _longest(argument: str, lengths: Array, limit: int) -> int:
-    listed: list[int] = [0, *lengths.tolist()]
-    if min(listed) < 0 or max(listed) > limit:
-        raise RuntimeError(f"ctc_loss: {argument} must be from 0 to {limit}, got {listed[1:]}")
-    return max(listed)
+@loops
+def _lay_out_states(targets: Strided, lengths: Strided, states: Strided, skips: Strided) -> None:
+    """Put the labels among the blanks, as far as there is room."""
+    for n in span(targets.shape[0]):
+        fail_unless_below(lengths[n], targets.shape[1] + 1)
+        state, skip = states.at(n), skips.at(n)
+        for j in span(lengths[n].intrinsic("smin", states.shape[1] // 2)):
+            state[2 * j + 1] = targets.at(n)[j]
+            with when(j > 0):
+                skip[2 * j + 1] = state[2 * j + 1].differs(state[2 * j - 1])
 
 
-def _states(labels: Array, lengths: Array, blank: int) -> Array:
-    """The class of each state, a column for each target. Two states that no path reaches lead."""
-    width, count = labels.shape
-    states = np.empty((2 * width + 3, count), np.int64)
-    states.fill(blank)
-    np.copyto(states[3::2], labels, "unsafe", np.arange(width)[:, None] < lengths)
-    return states
+def _log_of_sum(*terms: Value) -> Value:
+    from dualgrad.compiler.native.elementwise import FUNCTIONS
+
+    return functools.reduce(FUNCTIONS["logaddexp"][1], terms)
 
 
-class _Sequences(Family):
-    """A batch of batches of sequences is one longer batch."""
+@loops
+def _sum_paths(
+    log_probs: Strided,
+    frames: Strided,
+    lengths: Strided,
+    states: Strided,
+    skips: Strided,
+    paths: Strided,
+    likelihoods: Strided,
+) -> None:
+    def behind(row: Strided, s: Value, move: int, allowed: Value) -> Value:
+        return allowed.select(row[(s - move).intrinsic("smax", 0)], -math.inf)
 
-    def batch(
-        self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
-    ) -> tuple[Tensor, ...]:
-        log_probs, *others = all_batched(operands, batched)
-        joined = [log_probs.movedim(0, 1).flatten(1, 2), *[x.flatten(0, 1) for x in others]]
-        sizes = others[0].shape[:2]
-        return tuple([x.reshape(*sizes, *x.shape[1:]) for x in primitive.bind(joined, params)])
+    for n in span(states.shape[0]):
+        state, table = states.at(n), paths.at(n)
+        last = (2 * lengths[n]).intrinsic("smin", states.shape[1] - 1)
+        fail_unless_below(frames[n], log_probs.shape[0] + 1)
+        for s in span(last + 1):
+            fail_unless_below(state[s], log_probs.shape[2])
+        for t in span(frames[n]):
+            before, after, emitted = table.at(t), table.at(t + 1), log_probs.at(t).at(n)
+            for s in span(last + 1):
+                moves = before[s], behind(before, s, 1, s > 0), behind(before, s, 2, skips.at(n)[s])
+                after[s] = _log_of_sum(*moves) + emitted[state[s]]
+        final = table.at(frames[n])
+        likelihoods[n] = _log_of_sum(final[last], behind(final, last, 1, last > 0))
 
 
-@primitive(_Sequences())
+@primitive(Samples(first_dim=1))
 def alignment_paths(
     log_probs: Array, targets: Array, frames: Array, lengths: Array, blank: int
 ) -> tuple[Array, Array, Array, Array]:
@@ -70,50 +92,49 @@ def alignment_paths(
     the class of each state; and whether a move of 2 may reach it.
     """
     duration, count, classes = log_probs.shape
-    spoken = _longest("input_lengths", frames, duration)
-    width = min(targets.shape[1], duration + 1)  # No path gets further.
-    if _longest("target_lengths", lengths, targets.shape[1]) > width:
-        lengths = np.minimum(lengths, width)
-    padded = _states(targets.T[:width], lengths, blank)
-    states, sequences = padded[2:], np.arange(count)
-    try:
-        places = np.ravel_multi_index((sequences, states), (count, classes))
-    except ValueError:
+    size = 2 * min(targets.shape[1], duration + 1) + 1  # No path gets further.
+    states, skips = np.empty((count, size), np.int64), np.zeros((count, size), bool)
+    paths = np.empty((count, duration + 1, size), log_probs.dtype)
+    states.fill(blank)
+    paths.fill(-math.inf)
+    paths[:, 0, 0] = 0
+    likelihoods = np.empty(count, log_probs.dtype)
+    if not _lay_out_states(targets, lengths, states, skips):
         raise RuntimeError(
-            f"ctc_loss: targets must be among the {classes} classes, got some from "
-            f"{states.min()} to {states.max()}"
-        ) from None
-    emitted = log_probs.reshape(duration, count * classes).take(places, 1)
-    skips = states != padded[:-2]
-    penalty = np.log(skips.astype(log_probs.dtype))
-
-    table = np.empty((duration + 1, *padded.shape), log_probs.dtype)
-    table.fill(-np.inf)
-    table[0, 2] = 0
-    paths, behind = table[:, 2:], table[:, 1:-1]
-    for t in range(spoken):
-        arrived = np.logaddexp(np.logaddexp(paths[t], behind[t]), table[t, :-2] + penalty)
-        np.add(arrived, emitted[t], paths[t + 1])
-    ends = frames, lengths + lengths, sequences
-    return np.logaddexp(paths[ends], behind[ends]), paths.transpose(2, 0, 1), states.T, skips.T
+            f"ctc_loss: target_lengths must be from 0 to {targets.shape[1]}, got {lengths.tolist()}"
+        )
+    if not _sum_paths(log_probs, frames, lengths, states, skips, paths, likelihoods):
+        raise RuntimeError(
+            f"ctc_loss: needs input_lengths from 0 to {duration} and targets among the {classes} "
+            f"classes, got {frames.tolist()} and targets from {states.min()} to {states.max()}"
+        )
+    return likelihoods, paths, states, skips
 
 
-@primitive(ALONG_DIMS)
+@loops
+def _flow(shares: Strided, sums: Strided, *, backward: bool) -> None:
+    count, frames, _, size = shares.shape
+    for n in span(count):
+        for step in span(frames):
+            t = frames - 1 - step if backward else step
+            early, late = sums.at(n).at(t), sums.at(n).at(t + 1)
+            for move in range(3):
+                share = shares.at(n).at(t).at(move)
+                for s in span(size - move):
+                    if backward:
+                        early[s] += share[s + move] * late[s + move]
+                    else:
+                        late[s + move] += share[s + move] * early[s]
+
+
+@primitive(Samples())
 def alignment_flow(shares: Array, values: Array, backward: bool) -> Array:
     """Running sums of `values` along the moves, or against them, each move with its share.
 
-    `values` has shape (..., frames + 1, states), and `shares` (..., frames, 3, states).
+    `values` has shape (sequences, frames + 1, states), and `shares` (sequences, frames, 3, states).
     """
     result = values.copy()
-    frames = range(shares.shape[-3])
-    for t in reversed(frames) if backward else frames:
-        early, late, share = result[..., t, :], result[..., t + 1, :], shares[..., t, :, :]
-        for move in range(3):
-            start, end = early[..., : -move or None], late[..., move:]
-            if backward:
-                start += share[..., move, move:] * end
-            else:
-                end += share[..., move, move:] * start
+    _flow(shares, result, backward=backward)
     return result
 
 
@@ -175,7 +196,7 @@ def ctc_loss(
         targets = _rows(targets, lengths, width := max(min(longest, shape[0] + 1), 0))
         spelled = lengths.minimum(width)
     scores = widened(log_probs if batched else log_probs.unsqueeze(1))
-    losses = -alignment_paths(scores, targets, frames, spelled, blank)[0]
+    losses = -alignment_paths(scores, targets.long(), frames, spelled, blank)[0]
     if zero_infinity:
         losses = where(losses == math.inf, 0, losses)
     if reduction == "mean":

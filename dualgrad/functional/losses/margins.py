@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import (
@@ -19,10 +21,18 @@ from dualgrad.functional.common import (
     widened,
 )
 from dualgrad.functional.distances import pairwise_distance
+from dualgrad.functional.loops import (
+    Samples,
+    Strided,
+    converted,
+    fail_unless_below,
+    loops,
+    span,
+    when,
+)
 from dualgrad.functional.losses.classification import class_weights
-from dualgrad.ops.creation.factories import iota
-from dualgrad.ops.families import ALONG_DIMS
-from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.creation.tables import table
+from dualgrad.ops.indexing.gather import checked_index, flattened, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
 
@@ -108,10 +118,24 @@ def cosine_embedding_loss(
     return reduced(name, losses, reduction, size_average, reduce)
 
 
-def _check_scores(name: str, input: Tensor) -> None:
+def _score_rows(name: str, input: Tensor) -> Tensor:
     shape = floating(name, input)._data.shape
     if len(shape) > 2 or shape[-1:] == (0,):
         raise RuntimeError(f"{name}: needs scores of shape (N, C) or (C,), got {shape}")
+    return input if len(shape) == 2 else input.reshape(1, -1)
+
+
+@table
+def _classes(count: int) -> Array:
+    return np.arange(count)
+
+
+@fused()
+def _rival_hinges(
+    scores: Tensor, own: Tensor, target: Tensor, classes: Tensor, margin: float, squared: bool
+) -> Tensor:
+    hinges = where(target == classes, 0, scores + (margin - own)).relu()
+    return hinges.square() if squared else hinges
 
 
 def multi_margin_loss(
@@ -130,47 +154,57 @@ def multi_margin_loss(
     """
     name = "multi_margin_loss"
     chosen(name, "p", p, 1, 2)
-    _check_scores(name, input)
-    scores = input if input.ndim == 2 else input.reshape(1, -1)
-    count, classes = scores.shape
-    if target.ndim > 1 or target.numel() != count:
-        raise RuntimeError(f"{name}: needs {count} targets, got the shape {target._data.shape}")
-    index = checked_index(name, target.reshape(count, 1), classes, error=RuntimeError)
-    hinges = where(
-        index == iota(classes), 0, scores + (margin - take_along(scores, index, 1))
-    ).relu()
-    losses = (hinges if p == 1 else hinges.square()).mean(1)
+    scores = _score_rows(name, input)
+    (count, classes), shape = scores._data.shape, target._data.shape
+    if len(shape) > 1 or math.prod(shape) != count:
+        raise RuntimeError(f"{name}: needs {count} targets, got the shape {shape}")
+    index = checked_index(name, flattened(target), classes, error=RuntimeError)
+    column = index[:, None]
+    own = take_along(scores, column, 1)
+    losses = _rival_hinges(scores, own, column, _classes(classes), margin, p == 2).mean(1)
     if weight is not None:
-        losses = losses * take_along(class_weights(name, scores, weight), index.squeeze(1), 0)
-    return reduced(name, losses.reshape(target.shape), reduction, size_average, reduce)
+        losses = losses * take_along(class_weights(name, scores, weight), index, 0)
+    return reduced(name, losses if shape else losses[0], reduction, size_average, reduce)
 
 
-@primitive(ALONG_DIMS)
-def _margin_shortfalls(scores: Array, labels: Array) -> tuple[Array, Array]:
-    """The sum of each row's multi-label hinges, and its slope by each score.
+@loops
+def _sum_hinges(
+    scores: Strided,
+    labels: Strided,
+    lengths: Strided,
+    listed: Strided,
+    slopes: Strided,
+    totals: Strided,
+) -> None:
+    rows, classes = scores.shape
+    for n in span(rows):
+        score, label, times, slope = scores.at(n), labels.at(n), listed.at(n), slopes.at(n)
+        for j in span(classes):
+            fail_unless_below(label[j] + 1, classes + 1)
+            with when(lengths[n].equals(j) & (label[j] >= 0)):
+                lengths[n] += 1
+                times[label[j]] += 1
+        for own in span(classes):
+            with when((count := times[own]) > 0):
+                for rival in span(classes):
+                    hinge = 1 - score[own] + score[rival]
+                    with when(times[rival].equals(0) & hinge.compare("ugt", 0)):  # Or NaN.
+                        totals[n] += converted(hinge, totals) * converted(count, totals)
+                        slope[rival] += count
+                        slope[own] -= count
 
-    A listed class sets a bar, 1 below its score, and pays for each rival above it. Once they are
-    sorted together, running counts give what all the pairs would.
-    """
-    shape, size, classes = scores.shape, scores.size, scores.shape[-1]
-    starts, going = np.arange(0, size, classes).reshape(*shape[:-1], 1), labels != -1
-    if np.count_nonzero(labels.view(np.uint64) < classes) < np.count_nonzero(going):
+
+@primitive(Samples())
+def _multilabel_hinges(scores: Array, labels: Array) -> tuple[Array, Array]:
+    """The sum of each row's hinges, and its slope by each score."""
+    listed, slopes = np.zeros(scores.shape, np.int64), np.zeros(scores.shape, np.int64)
+    lengths, totals = np.zeros(len(scores), np.int64), np.zeros(len(scores))
+    if not _sum_hinges(scores, labels, lengths, listed, slopes, totals):
         raise RuntimeError(
-            f"multilabel_margin_loss: targets must be among the {classes} classes, or -1 to end a "
-            f"list; got some from {labels.min()} to {labels.max()}"
+            f"multilabel_margin_loss: targets must be among the {scores.shape[1]} classes, or -1 "
+            f"to end a list; got some from {labels.min()} to {labels.max()}"
         )
-    bars = np.bincount((labels + starts)[np.logical_and.accumulate(going, -1)], None, size)
-    is_bar = bars.astype(bool).reshape(shape)
-    heights = scores - is_bar
-    order = np.lexsort((is_bar, heights)) + starts
-    ranked = bars.take(order)
-    rivals = np.logical_not(ranked).astype(np.int64)
-    above = np.add.accumulate(rivals[..., ::-1], -1)[..., ::-1]
-    slopes = np.empty(shape, np.int64)
-    slopes.put(order, rivals * np.add.accumulate(ranked, -1) - ranked * above)
-    # An infinity counts only in an open hinge, but NaN always does.
-    total = np.vecdot(slopes, np.where(slopes, heights, np.sign(heights)))
-    return total.astype(scores.dtype), slopes
+    return totals.astype(scores.dtype), slopes
 
 
 def multilabel_margin_loss(
@@ -185,16 +219,16 @@ def multilabel_margin_loss(
     The target has the input's shape. A row of it lists classes, up to its first -1.
     """
     name = "multilabel_margin_loss"
-    _check_scores(name, input)
+    scores = widened(_score_rows(name, input))
     if (target._data.shape or (1,)) != (input._data.shape or (1,)) or target.dtype.kind not in "iu":
         raise RuntimeError(
             f"{name}: the target must be integers in the input's shape {input._data.shape}, "
             f"got {target.dtype} of shape {target._data.shape}"
         )
-    labels = target.long() if target._data.ndim else target.long()[None]
-    scores = input if input._data.ndim else input[None]
-    losses = _margin_shortfalls(widened(scores), labels)[0] / scores._data.shape[-1]
-    return reduced(name, narrowed(losses, input), reduction, size_average, reduce)
+    shape, batched = scores._data.shape, input._data.ndim == 2
+    totals, _ = _multilabel_hinges(scores, (target if batched else target.reshape(shape)).long())
+    losses = narrowed(totals / shape[1], input)
+    return reduced(name, losses if batched else losses[0], reduction, size_average, reduce)
 
 
 def triplet_margin_with_distance_loss(

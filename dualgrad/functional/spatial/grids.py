@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import DType, Operand
+from dualgrad.core.types import Array, DType, Shape
+from dualgrad.functional.loops import Samples, Strided, loops, span, when
 from dualgrad.functional.spatial.arguments import require_kind, spatial_size
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
-from dualgrad.functional.spatial.padding import pad_end
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.data import constant
-from dualgrad.ops.creation.factories import iota, ones
-from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.registry import operator
-from dualgrad.ops.shape.joining import stack
+from dualgrad.ops.registry import operator, primitive
+from dualgrad.ops.shape.splitting import ALL, subscript
 
-_MODES = ("bilinear", "nearest", "bicubic")
+#: Each mode, with the pixels that it reads along one axis.
+_WIDTHS = {"bilinear": 2, "nearest": 1, "bicubic": 4}
+_MODES = tuple(_WIDTHS)
 _PADDINGS = ("zeros", "border", "reflection")
 
 
-def _centres(length: int, align_corners: bool, dtype: DType) -> Tensor:
-    """The coordinates of the pixels along an axis."""
-    return (iota(length) * 2 - (length - 1)).to(dtype) / max(length - align_corners, 1)
+@table
+def _centres(space: Shape, align_corners: bool, dtype: DType) -> Array:
+    """For each pixel, a row with its coordinates and a 1."""
+    points = np.ones((*space, len(space) + 1), dtype.numpy)
+    for after, length in enumerate(reversed(space)):
+        centres = (np.arange(length) * 2 - (length - 1)) / max(length - align_corners, 1)
+        points[..., after] = centres.reshape(length, *[1] * after)
+    return points.reshape(-1, len(space) + 1)
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
@@ -48,11 +54,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         )
     space, dtype = shape[2:], theta.dtype
     check_fits("affine_grid", (shape[0], *space, rank), dtype)
-    axes = [
-        _centres(length, bool(align_corners), dtype).reshape(length, *[1] * after).expand(space)
-        for after, length in enumerate(reversed(space))
-    ]
-    points = stack([*axes, ones(space, dtype=dtype)], -1).reshape(-1, rank + 1)
+    points = _centres(space, bool(align_corners), dtype)
     return (points @ theta.mT).reshape(shape[0], *space, rank)
 
 
@@ -62,47 +64,100 @@ def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: boo
     return affine_grid(theta, size, align_corners)
 
 
-def _clipped(x: Tensor, low: Operand, high: Operand) -> Tensor:
-    """`clamp`, whose slope at the bounds is 0."""
-    return where(x <= low, low, where(x >= high, high, x))
-
-
-def _brought_inside(x: Tensor, lengths: Tensor, padding_mode: str, align_corners: bool) -> Tensor:
+def _brought_inside(x: Tensor, length: float, padding_mode: str, align_corners: bool) -> Tensor:
     """Positions in pixels, moved into the input as the padding mode says."""
     if padding_mode == "zeros":
         return x
-    last = lengths - 1
+    last = length - 1
     if padding_mode == "reflection":
         margin = 0 if align_corners else 0.5
-        span = (last + 2 * margin).clamp(min=1)
-        phase = (x + margin) % (2 * span)
-        x = where(phase < span, phase, 2 * span - phase) - margin
-    return _clipped(x, 0, last)
+        period = 2 * max(last + 2 * margin, 1)
+        phase = (x + margin) - ((x.detach() + margin) / period).floor() * period
+        x = where(phase < period / 2, phase, period - phase) - margin
+    return where(x <= 0, 0, where(x >= last, last, x))  # Unlike in `clamp`, the slope there is 0.
 
 
-def _taps(
-    x: Tensor, lengths: Tensor, mode: str, padding_mode: str, align_corners: bool
+def _along_axis(
+    coordinate: Tensor, tap: Tensor, length: float, mode: str, padding_mode: str, corners: bool
 ) -> tuple[Tensor, Tensor]:
-    """The pixels to read and their weights, each (taps, axes, points), from (axes, points)."""
+    """The pixel that a tap reads along one axis, and its weight."""
+    x = (coordinate + 1) * ((length - 1) / 2) if corners else (coordinate + 1) * (length / 2) - 0.5
     if mode != "bicubic":
-        x = _brought_inside(x, lengths, padding_mode, align_corners)
+        x = _brought_inside(x, length, padding_mode, corners)
     if mode == "nearest":
-        return x.detach().round()[None], where(x == x, 1, x)[None]
+        return x.detach().round() + tap, where(x == x, tap + 1, x)
     below = x.detach().floor()
     t = x - below
     if mode == "bilinear":
-        second = np.arange(2).reshape(2, 1, 1)
-        return below + constant(second.astype(x._data.dtype)), where(
-            constant(second == 1), t, 1 - t
-        )
-    pixels = below + (iota(4) - 1).reshape(4, 1, 1)
-    weights = [
-        cubic_far(1 + t, SHARP),
-        cubic_near(t, SHARP),
-        cubic_near(1 - t, SHARP),
-        cubic_far(2 - t, SHARP),
-    ]
-    return _brought_inside(pixels, lengths, padding_mode, align_corners), stack(weights)
+        return below + tap, where(tap == 1, t, 1 - t)
+    distance, is_near = where(tap < 2, t + (1 - tap), (tap - 1) - t), (tap == 1) | (tap == 2)
+    weight = where(is_near, cubic_near(distance, SHARP), cubic_far(distance, SHARP))
+    return _brought_inside(below + (tap - 1), length, padding_mode, corners), weight
+
+
+@table
+def _tap_numbers(mode: str, rank: int, dtype: DType) -> Array:
+    return np.arange(_WIDTHS[mode] ** rank, dtype=dtype.numpy).reshape(-1, *[1] * rank)
+
+
+@fused()
+def _taps(
+    numbers: Tensor, mode: str, padding_mode: str, corners: bool, *axes: Any
+) -> tuple[Tensor, Tensor]:
+    """The flat index of each tap, which is negative outside the input, and its weight.
+
+    `axes` are the lengths and then the coordinates. A tap's number has a digit for each axis.
+    """
+    rank, width, index, weights = len(axes) // 2, _WIDTHS[mode], 0, 1
+    for length, coordinate in zip(axes[:rank], axes[rank:], strict=True):
+        others = (numbers / width).floor()
+        tap, numbers = numbers - others * width, others
+        pixel, weight = _along_axis(coordinate, tap, length, mode, padding_mode, corners)
+        inside = (pixel >= 0) & (pixel < length)
+        index = where(inside, where(inside, pixel, 0).long() + index * length, -1)
+        weights = weight * weights
+    return index, weights
+
+
+#: The parts of the form that `blend` differentiates.
+_OUTPUT, _INPUT, _WEIGHTS = range(3)
+
+
+@loops
+def _add_products(
+    output: Strided, input: Strided, weights: Strided, index: Strided, *, part: int
+) -> None:
+    (count, channels, pixels), (_, taps, points) = input.shape, index.shape
+    for n in span(count):
+        for channel in span(channels):
+            result, plane = output.at(n).at(channel), input.at(n).at(channel)
+            for tap in span(taps):
+                weight, places = weights.at(n).at(tap), index.at(n).at(tap)
+                for p in span(points):
+                    inside = places[p].compare("ult", pixels)
+                    place = inside.select(places[p], 0)
+                    if part == _OUTPUT:
+                        result[p] += inside.select(plane[place], 0) * weight[p]
+                    elif part == _WEIGHTS:
+                        weight[p] += inside.select(plane[place], 0) * result[p]
+                    else:
+                        with when(inside):
+                            plane[place] += result[p] * weight[p]
+
+
+@primitive(Samples())
+def _blend(first: Array, second: Array, index: Array, part: int, shape: Shape) -> Array:
+    """From two of the output, the input and the weights, the third, whose samples have `shape`.
+
+    The output is the sum over the taps of `weights * input[index]`, and the other two are its
+    transposes. `first` and `second` are the parts that follow `part`, in a circle.
+    """
+    result = np.zeros((len(index), *shape), first.dtype)
+    if result.size and first.size and second.size:
+        parts = (result, first, second) * 2
+        arrays = [x.reshape(len(x), x.shape[1], -1) for x in (*parts[3 - part : 6 - part], index)]
+        _add_products(*arrays, part=part)
+    return result
 
 
 def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
@@ -111,11 +166,12 @@ def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -
             f"grid_sample: mode must be one of {_MODES} and padding_mode one of {_PADDINGS}, "
             f"got {mode!r} and {padding_mode!r}"
         )
-    rank = input.ndim - 2
-    if rank < 1 or grid.ndim != input.ndim or (len(grid), grid.shape[-1]) != (len(input), rank):
+    shape, points = input._data.shape, grid._data.shape
+    rank = len(shape) - 2
+    if rank < 1 or len(points) != rank + 2 or (points[0], points[-1]) != (shape[0], rank):
         raise RuntimeError(
             "grid_sample: an input of shape (batch, channels, *size) needs a grid of shape "
-            f"(batch, *new_size, len(size)), got {input._data.shape} and {grid._data.shape}"
+            f"(batch, *new_size, len(size)), got {shape} and {points}"
         )
     promotion.same_dtype("grid_sample", input, grid)
     require_kind("grid_sample", input, "f")
@@ -135,28 +191,15 @@ def grid_sample(
     of their outer edges. On a pixel's centre, the slope is that toward the next pixel.
     """
     _check_sampling(input, grid, mode, padding_mode)
-    if input.dtype.is_half:
-        return grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners).to(
-            input.dtype
-        )
-    (batch, channels), corners = input.shape[:2], bool(align_corners)
-    size, points = spatial_size("grid_sample", input, input.ndim - 2), math.prod(grid.shape[:-1])
-    lengths = np.array(size[::-1], grid.dtype.numpy)[:, None]
-    ends, x = constant(lengths.copy()), grid.reshape(points, len(size)).T.contiguous() + 1
-    x = x * constant((lengths - 1) / 2) if corners else x * constant(lengths / 2) - 0.5
-    pixels, weights = _taps(x, ends, mode, padding_mode, corners)
-
-    # A zero after each axis stands for all that is outside. NaN goes there, with a NaN weight.
-    framed = pad_end(input.transpose(0, 1), (1,) * len(size))
-    pixels = where(pixels >= 0, pixels.minimum(ends), ends).long()
-    index = iota(points) // (points // batch if points else 1)
-    for length, along in zip(size, pixels.unbind(1)[::-1], strict=True):
-        # Each axis adds a dimension of taps.
-        index = (index * (length + 1)).unsqueeze(-2) + along
-    values = take_along(framed.flatten(1), index.reshape(1, -1), 1).reshape(channels, *index.shape)
-    for along in weights.unbind(1):
-        values = (values * along).sum(-2)
-    return values.reshape(channels, *grid.shape[:-1]).transpose(0, 1).contiguous()
+    if (dtype := input.dtype).is_half:
+        return grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners).to(dtype)
+    rank = input._data.ndim - 2
+    size = spatial_size("grid_sample", input, rank)
+    coordinates = [subscript(grid, (ALL, None, ..., axis)) for axis in range(rank - 1, -1, -1)]
+    numbers = _tap_numbers(mode, rank, dtype)
+    index, weights = _taps(numbers, mode, padding_mode, bool(align_corners), *size, *coordinates)
+    shape = (input._data.shape[1], *grid._data.shape[1:-1])
+    return _blend(input, weights, index, _OUTPUT, shape)
 
 
 @operator(names="grid_sampler grid_sampler_2d grid_sampler_3d")
