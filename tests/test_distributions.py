@@ -240,3 +240,61 @@ EYE, ZEROS = dg.eye(2), dg.zeros(2)
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@each
+def test_a_batch_can_be_expanded_and_printed(example):
+    distribution, _ = example.build(dg)
+    larger, value = distribution.expand((5, *distribution.batch_shape)), distribution.sample()
+    assert larger.sample().shape == (5, *value.shape)
+    assert_close(larger.log_prob(value), dg.stack([distribution.log_prob(value)] * 5))
+    assert repr(larger).startswith(f"{type(distribution).__name__}(")
+
+
+@pytest.mark.parametrize(
+    ("distribution", "reference"),
+    [
+        (d.Normal(doubles(1.0), 2), scipy.stats.norm(1, 2)),
+        (d.LogNormal(doubles(0.0), 0.5), scipy.stats.lognorm(0.5)),
+        (d.Exponential(doubles(4.0)), scipy.stats.expon(0, 0.25)),
+        (d.Gamma(doubles(3.0), 2), scipy.stats.gamma(3, 0, 0.5)),
+    ],
+)
+def test_distribution_functions_and_modes(distribution, reference):
+    points = np.array([0.2, 0.7, 1.5])
+    assert_close(distribution.cdf(doubles(points)), reference.cdf(points))
+    assert_close(distribution.stddev, reference.std())
+    assert_close(distribution.perplexity(), np.exp(reference.entropy()))
+    if not isinstance(distribution, d.Gamma):
+        assert_close(distribution.icdf(doubles(points / 2)), reference.ppf(points / 2))
+    below, at, above = reference.pdf(distribution.mode.item() + np.array([-1e-3, 0, 1e-3]))
+    assert below < at > above
+
+
+@pytest.mark.parametrize(
+    "choice", [d.Bernoulli(doubles([0.3, 0.9])), d.Categorical(logits=doubles([[1, 3, 2]] * 2))]
+)
+def test_a_finite_support_has_all_the_probability(choice):
+    support = choice.enumerate_support()
+    probabilities = choice.log_prob(support).exp()
+    assert_close(probabilities.sum(0), [1.0, 1.0])
+    assert probabilities.argmax(0).tolist() == choice.mode.tolist()
+
+
+FAMILIES = [
+    d.Beta(doubles(2.0), 3),
+    d.Uniform(doubles(0.1), 0.8),
+    d.Exponential(doubles(1.5)),
+    d.Gamma(doubles(2.5), 2),
+    d.Normal(doubles(0.3), 1.2),
+]
+
+
+@pytest.mark.parametrize("p", FAMILIES, ids=lambda p: type(p).__name__)
+def test_divergences_across_families_are_the_means_of_samples(p):
+    draws = p.sample((COUNT,))
+    for q in FAMILIES:
+        if q.support.check(draws).all():
+            assert_mean(p.log_prob(draws) - q.log_prob(draws), d.kl_divergence(p, q))
+        else:
+            assert d.kl_divergence(p, q) == math.inf

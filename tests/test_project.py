@@ -9,12 +9,14 @@ import pytest
 from tools.generate import ROOT, generated
 
 #: A package may import those before it. Everything not listed comes after all of these.
-LAYERS = ["core", "ops", "autograd"]
-#: The upward imports, each made inside a function or for the type checker.
+LAYERS = ["core", "ops", "autograd", "functional", "compiler", "nn", "func", "optim", "distributed"]
+#: The upward imports.
 EXCEPTIONS = {
     ("core/primitive.py", "autograd"),  # A primitive reads its rule at first use.
     ("autograd/__init__.py", "gradcheck"),  # PyTorch's name for gradcheck is in autograd.
     ("autograd/__init__.py", "func"),  # So is its name for autograd.functional.
+    ("functional/embeddings.py", "sparse"),  # Loaded only for `sparse=True`.
+    ("nn/parallel.py", "distributed"),  # PyTorch's name for DistributedDataParallel is in nn.
 }
 
 

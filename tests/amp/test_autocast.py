@@ -10,17 +10,13 @@ import pytest
 import dualgrad as dg
 from dualgrad import amp, bfloat16, func, nn
 from dualgrad import functional as F
-from dualgrad.amp import policy
+from dualgrad.amp import autocast_mode, policy
 from dualgrad.compiler import CompileWarning
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.ops.registry import EXPORTS
 from dualgrad.utils.checkpoint import checkpoint
 from tests.helpers import assert_close
 from tests.samples import OPS
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    dg.manual_seed(0)
 
 
 def equal(got, want):
@@ -245,3 +241,59 @@ def test_the_scaler_with_compile():
     dg.testing.assert_close(_trained(dg.compile(fullgraph=True)), want)
     with pytest.warns(CompileWarning, match="runs eagerly"):
         dg.testing.assert_close(_trained(compile_step=dg.compile), want)
+
+
+@pytest.mark.parametrize(("cast_inputs", "dtype"), [(None, bfloat16), (dg.float32, dg.float32)])
+def test_a_function_keeps_its_setting_for_backward(cast_inputs, dtype):
+    seen = []
+
+    class Square(dg.autograd.Function):
+        @staticmethod
+        @amp.custom_fwd(device_type="cpu", cast_inputs=cast_inputs)
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x @ x
+
+        @staticmethod
+        @amp.custom_bwd(device_type="cpu")
+        def backward(ctx, grad):
+            (x,) = ctx.saved_tensors
+            seen.append((result := grad @ x.T + x.T @ grad).dtype)
+            return result
+
+    x = dg.eye(2, requires_grad=True)
+    with amp.autocast("cpu"):
+        y = Square.apply(x * 1)
+    y.sum().backward()
+    assert (y.dtype, *seen) == (dtype, dtype)
+    equal(x.grad, dg.full((2, 2), 2.0))
+
+
+def test_a_scaler_resumes_with_its_settings_and_its_count():
+    def step(scaler):
+        scaler.scale((weight := dg.ones(1, requires_grad=True)).sum()).backward()
+        scaler.step(dg.optim.SGD([weight], 1))
+        scaler.update()
+
+    old, new = amp.GradScaler("cpu", 4), amp.GradScaler("cpu")
+    old.set_growth_factor(3), old.set_backoff_factor(0.25), old.set_growth_interval(2)
+    step(old)
+    new.load_state_dict(old.state_dict())
+    step(new)
+    assert (new.get_scale(), new.get_growth_factor(), new.get_backoff_factor()) == (12, 3, 0.25)
+    assert new.get_growth_interval() == 2
+    new.update(5)
+    assert new.get_scale() == 5
+
+
+def test_compiled_code_is_unaffected_by_another_threads_block():
+    model, x = nn.GRU(3, 3), dg.randn(2, 3)
+    step, found = dg.compile(lambda x: F.mse_loss(model(x)[0], x), fullgraph=True), []
+    with amp.autocast("cpu"):
+        (thread := threading.Thread(target=lambda: found.extend([step(x), step(x)]))).start()
+        thread.join()
+    assert_close([*found, step(x)], [F.mse_loss(model(x)[0], x)] * 3)
+
+
+def test_no_primitive_has_a_detour():
+    assert not {each.call for each in PRIMITIVES.values()} & autocast_mode._HANDLERS.keys()

@@ -2,10 +2,10 @@
 
 import itertools
 
-import dualgrad.nn.functional as F
 import pytest
 
 import dualgrad as dg
+import dualgrad.nn.functional as F
 from dualgrad.compiler.native import jit
 from tests.helpers import assert_close, in_numpy
 

@@ -2,13 +2,13 @@
 
 import math
 
-import dualgrad.nn.functional as F
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dualgrad as dg
+import dualgrad.nn.functional as F
 from dualgrad.compiler import variant
 from tests.helpers import in_numpy
 

@@ -86,3 +86,10 @@ def test_components_are_views_and_may_be_scalars_or_none():
 def test_errors(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(dg.nested.as_nested_tensor(parts(2, 3)))
+
+
+def test_components_of_several_dtypes_are_promoted():
+    batch = dg.nested.nested_tensor([[1, 2], [0.5]])
+    assert (batch.values().tolist(), batch.offsets().tolist()) == ([1, 2, 0.5], [0, 2, 3])
+    assert batch._nested_tensor_size().tolist() == [[2], [1]]
+    assert batch.to_padded_tensor(9, (2, 3)).tolist() == [[1, 2, 9], [0.5, 9, 9]]

@@ -305,3 +305,81 @@ class TestSparseGradients:
             for _ in range(4):
                 step(tables[0], optimizers[0]), compiled(tables[1], optimizers[1])
         assert tables[0].weight.equal(tables[1].weight)
+
+
+@pytest.mark.parametrize(
+    ("values", "function"),
+    [
+        ([0.5, 0.5], lambda x: x.long()),
+        ([1.0, -1.0], lambda x: x.bool()),
+        ([0.5, 0.5], lambda x: x.sum(dtype=dg.int64)),
+        ([True, True], lambda x: x.float()),
+        ([True, True], lambda x: x * 2),
+        ([True, True], lambda x: x * dg.tensor([2, 3])),
+        ([True, True], lambda x: x.sum()),
+        ([True, True], lambda x: x + x.long()),
+    ],
+)
+def test_repeated_entries_add_up_before_their_dtype_changes(values, function):
+    x = dg.sparse_coo_tensor([[0, 0]], values, (2,))
+    close(function(x).to_dense(), function(x.to_dense()))
+
+
+@each_layout
+def test_products_with_an_addend(layout):
+    x, y, start = holes(4, 6), dg.randn(6, 6).double(), holes(4, 6)
+    a, sparse_start = x.to_sparse(**layout), start.to_sparse()
+    close(dg.addmm(start, a, y, beta=2, alpha=3), 2 * start + 3 * x @ y)
+    close(dg.sparse.addmm(start / 0, a, y, beta=0), x @ y)
+    close(dg.addmv(start[:, 0], a, y[0], alpha=3), start[:, 0] + 3 * x @ y[0])
+    close(F.linear(a, y, y[0]), F.linear(x, y, y[0]))
+    close(dg.sspaddmm(sparse_start, a, y, beta=2).to_dense(), 2 * start + x @ y)
+    close([dg.smm(a, y).to_dense(), dg.hspmm(a, y).to_dense()], [x @ y] * 2)
+
+
+@pytest.mark.parametrize("reduce", ["mean", "amax", "amin"])
+def test_a_product_may_combine_a_rows_terms_in_other_ways(reduce):
+    x, y = dg.tensor([[1.0, 0, -2], [0, 0, 0], [0, 3, 0]]), dg.randn(3, 2)
+    terms = [(row[:, None] * y)[row != 0] for row in x]
+    want = [getattr(each, reduce)(0) if len(each) else dg.zeros(2) for each in terms]
+    close(dg.sparse.mm(x.to_sparse_csr(), y, reduce), dg.stack(want))
+
+
+def test_operators_along_dimensions():
+    x = holes(3, 4, 2)
+    hybrid, index = x.to_sparse(2), dg.tensor([1, 1, 0])
+    assert (hybrid.sparse_dim(), hybrid.dense_dim()) == (2, 1)
+    close(dg.cat([hybrid, hybrid * 2], 1).to_dense(), dg.cat([x, x * 2], 1))
+    close(hybrid.index_select(2, index).to_dense(), x[..., index])
+    close(x[0].to_sparse_csr().sum(0, keepdim=True).to_dense(), x[0].sum(0, keepdim=True))
+    listed = (x != 0).any(2, keepdim=True)
+    close(dg.sparse.log_softmax(hybrid, 2).to_dense(), x.log_softmax(2) * listed)
+
+
+def test_compressed_constructors_and_their_parts():
+    parts, x = ([0, 1, 2], [1, 0]), dg.tensor([[0.0, 5], [7, 0]])
+    values, blocks = dg.tensor([5.0, 7]), dg.tensor([[[5.0]], [[7]]])
+    by_row = dg.sparse_csr_tensor(*parts, values), dg.sparse_bsr_tensor(*parts, blocks)
+    by_column = dg.sparse_csc_tensor(*parts, values), dg.sparse_bsc_tensor(*parts, blocks)
+    for a, b in zip(by_row, by_column, strict=True):
+        close((a.to_dense(), b.to_dense()), (x, x.T))
+        assert (a.crow_indices().tolist(), a.col_indices().tolist()) == parts
+        assert (b.ccol_indices().tolist(), b.row_indices().tolist()) == parts
+    close(x.to_sparse_bsc((1, 1)).values(), blocks.flip(0))
+    close(x.to_sparse_csc().to_sparse_coo().values(), values)
+
+
+def test_diagonals_as_in_scipy():
+    diagonals, offsets = dg.randn(3, 4), dg.tensor([-1, 0, 2])
+    want = scipy.sparse.dia_array((diagonals.numpy(), offsets.numpy()), (5, 4)).toarray()
+    close(dg.sparse.spdiags(diagonals, offsets, (5, 4)).to_dense().numpy(), want)
+
+
+def test_resizing():
+    x = repeating()
+    grown = F.pad(x.to_dense(), (0, 1, 0, 2))
+    close(x.clone().sparse_resize_((4, 4), 2, 0).to_dense(), grown)
+    close(x.to_sparse_csr().resize_as_sparse_(grown.to_sparse_csr()).to_dense(), grown)
+    with pytest.raises(RuntimeError, match="can only grow"):
+        x.sparse_resize_((1, 3), 2, 0)
+    close(x.sparse_resize_and_clear_((1, 3), 1, 1).to_dense(), dg.zeros(1, 3).double())

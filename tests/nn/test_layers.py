@@ -234,3 +234,64 @@ def test_compiled_function_follows_changing_lengths():
     with pytest.warns(dg.compiler.CompileWarning):
         got = [compiled(padded, dg.tensor(lengths)) for lengths in ([3, 1], [2, 2])]
     assert_close(got, [last(padded, lengths) for lengths in ([3, 1], [2, 2])])
+
+
+def test_sequences_of_several_dtypes_are_promoted():
+    padded = rnn.pad_sequence([dg.tensor([1, 2]), dg.tensor([0.5])], batch_first=True)
+    assert padded.tolist() == [[1, 2], [0.5, 0]]
+
+
+def test_packed_sequences_in_any_order_with_a_state():
+    layer, state = nn.GRU(2, 3), dg.randn(1, 2, 3)
+    sequences = [dg.randn(1, 2), dg.randn(3, 2)]
+    outputs, last = layer(rnn.pack_sequence(sequences, enforce_sorted=False), state)
+    padded, lengths = rnn.pad_packed_sequence(outputs, True, total_length=4)
+    assert (padded.shape, lengths.tolist()) == ((2, 4, 3), [1, 3])
+    for i, sequence in enumerate(sequences):
+        assert_close((padded[i, : len(sequence)], last[:, i]), layer(sequence, state[:, i]))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: nn.GRU(2, 0), ValueError, "must be positive"),
+        (lambda: nn.LSTM(2, 3, proj_size=3), ValueError, "below its hidden_size"),
+        (lambda: nn.GRU(2, 3)(dg.ones(2)), ValueError, "2 or 3 dimensions"),
+        (lambda: nn.GRU(2, 3)(dg.ones(1, 2), dg.ones(3)), RuntimeError, "state must have"),
+        (lambda: nn.GRU(2, 3)(dg.ones(1, 2).double()), ValueError, "convert the input"),
+        (lambda: nn.MultiheadAttention(4, 3), AssertionError, "do not split into 3 heads"),
+        (lambda: nn.GroupNorm(2, 3), ValueError, "do not split into 2 groups"),
+        (lambda: nn.BatchNorm2d(2)(dg.ones(2, 2)), ValueError, "input of 4 dimensions"),
+        (lambda: nn.InstanceNorm1d(2, affine=True)(dg.ones(3, 2)), ValueError, "2 channels"),
+        (lambda: nn.Embedding(2, 2, _weight=dg.ones(2)), AssertionError, "weight of shape"),
+        (lambda: nn.Embedding.from_pretrained(dg.ones(2)), AssertionError, "needs a matrix"),
+        (lambda: nn.TransformerEncoderLayer(2, 1, activation="x"), RuntimeError, "'relu', 'gelu'"),
+        (lambda: nn.Parameter([1.0]), TypeError, "expected a tensor"),
+        (lambda: rnn.pack_padded_sequence(dg.ones(2, 2), [1, 2]), RuntimeError, "come first"),
+        (lambda: rnn.pack_padded_sequence(dg.ones(2, 2), [3, 2]), RuntimeError, "from 1 to 2"),
+        (lambda: rnn.pack_padded_sequence(dg.ones(2, 2), [2]), RuntimeError, "each of 2"),
+        (lambda: rnn.pad_sequence([dg.ones(2), dg.ones(2, 2)]), RuntimeError, "differ only"),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Linear(in_features=2, out_features=3, bias=False)",
+        "Unflatten(dim=1, unflattened_size=(2, 2))",
+        "Embedding(4, 2, padding_idx=1, sparse=True)",
+        "EmbeddingBag(4, 2, mode='sum')",
+        "LSTM(2, 3, num_layers=2, bidirectional=True)",
+        "GRUCell(2, 3, bias=False)",
+        "Conv1d(2, 4, kernel_size=(3,), stride=(1,), groups=2, bias=False)",
+        "Upsample(scale_factor=2.0, mode='nearest')",
+        "MaxPool1d(kernel_size=2, stride=2, padding=0, dilation=1, ceil_mode=False)",
+        "GroupNorm(2, 4, eps=1e-05, affine=True, bias=True)",
+    ],
+)
+def test_a_layer_prints_as_the_call_that_makes_it(text):
+    assert repr(eval(f"nn.{text}")) == text

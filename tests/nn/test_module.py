@@ -363,3 +363,76 @@ def test_threads_take_turns_at_functional_call():
     first.join()
     assert results == {1: 1, 2: 4}
     assert model.weight is own
+
+
+@pytest.mark.parametrize(
+    ("fill", "variance"),
+    [
+        (nn.init.xavier_normal_, 2 / 600),
+        (lambda x: nn.init.xavier_uniform_(x, nn.init.calculate_gain("tanh")), 25 / 9 * 2 / 600),
+        (lambda x: nn.init.kaiming_normal_(x, nonlinearity="relu"), 2 / 200),
+        (lambda x: nn.init.kaiming_uniform_(x, 0.5, "fan_out"), 2 / 1.25 / 400),
+    ],
+)
+def test_initial_variances(fill, variance):
+    assert fill(dg.empty(100, 50, 4)).var().item() == pytest.approx(variance, rel=0.05)
+
+
+def test_initial_identities():
+    x = dg.randn(1, 4, 5)
+    weight = nn.init.dirac_(dg.empty(4, 2, 3), groups=2)
+    assert_close(nn.functional.conv1d(x, weight, padding=1, groups=2), x, 0)
+    assert nn.init.eye_(dg.empty(2, 3)).tolist() == [[1, 0, 0], [0, 1, 0]]
+    with pytest.raises(ValueError, match="needs 2 dimensions"):
+        nn.init.eye_(x)
+
+
+def test_containers_of_parameters_register_and_print_them():
+    model = nn.ModuleDict(
+        {
+            "list": nn.ParameterList([dg.ones(2)]),
+            "dict": nn.ParameterDict({"b": dg.ones(1), "a": None}),
+            "layers": nn.ModuleList([*nn.Sequential(nn.Tanh()) * 2, nn.Flatten()]),
+        }
+    )
+    assert [name for name, x in model.named_parameters() if x.requires_grad] == ["list.0", "dict.b"]
+    assert repr(model).splitlines()[1:-1] == [
+        "  (list): ParameterList((0): Parameter of dualgrad.float32, shape (2,))",
+        "  (dict): ParameterDict(",
+        "    (a): None",
+        "    (b): Parameter of dualgrad.float32, shape (1,)",
+        "  )",
+        "  (layers): ModuleList(",
+        "    (0-1): 2 x Tanh()",
+        "    (2): Flatten(start_dim=1, end_dim=-1)",
+        "  )",
+    ]
+
+
+def test_members_by_dotted_name():
+    model = nn.Sequential(nn.Sequential(nn.BatchNorm1d(2)))
+    model[0].extra = nn.Buffer(dg.ones(1), persistent=False)
+    assert model.get_buffer("0.extra") is model[0].extra
+    assert "0.extra" not in model.state_dict()
+    model.set_submodule("0.0", layer := nn.Linear(1, 1), strict=True)
+    assert model.get_parameter("0.0.bias") is layer.bias
+    with pytest.raises(AttributeError, match="no buffer '0.0.running_mean'"):
+        model.get_buffer("0.0.running_mean")
+
+
+def test_hooks_may_replace_arguments_and_gradients():
+    layer, x = nn.Identity(), leaf([1.0])
+    layer.register_forward_pre_hook(lambda _, args: args[0] * 2)
+    layer.register_forward_pre_hook(lambda _, args: args[0] + 1, prepend=True)
+    layer.register_full_backward_pre_hook(lambda _, grads: (grads[0] * 3,))
+    layer.register_full_backward_hook(lambda _, inputs, outputs: (inputs[0] + outputs[0],))
+    (result := layer(x)).backward()
+    assert (result.item(), x.grad.item()) == (4, 12)
+
+
+def test_functional_call_hands_back_a_rebound_buffer():
+    model, state = nn.Identity(), {"count": dg.ones(())}
+    model.register_buffer("count", dg.zeros(()))
+    model.register_forward_pre_hook(lambda self, _: setattr(self, "count", self.count + 1))
+    functional_call(model, state, 0)
+    assert (state["count"], model.count) == (2, 0)

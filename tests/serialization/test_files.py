@@ -289,3 +289,17 @@ def test_damage_raises_nothing_but_checkpoint_errors(files, data):
         assert str(error).startswith("cannot load the file object: ")
     else:
         described(value)  # Every element can be read.
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda folder: dg.save(folder, {}), TypeError, "second argument is a path or a file"),
+        (lambda folder: dg.save({}, folder / "none" / "x"), RuntimeError, "create it first"),
+        (lambda folder: dg.load(io.StringIO("text")), TypeError, "opened with 'rb'"),
+    ],
+)
+def test_wrong_places(call, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        call(tmp_path)
+    assert not [*tmp_path.iterdir()]

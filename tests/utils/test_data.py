@@ -214,3 +214,8 @@ def test_ranks_share_the_indices(drop_last, length, distinct):
     )
     samplers[0].set_epoch(1)
     assert list(samplers[0]) != shares[0].tolist()
+
+
+def test_a_mapping_keeps_its_class_and_gets_only_the_batch():
+    batch = data.default_collate([collections.Counter(a=1), collections.Counter(a=2)])
+    assert (type(batch), batch["a"].tolist()) == (collections.Counter, [1, 2])
