@@ -14,7 +14,6 @@ from dualgrad.compiler.native import jit, runtime
 from dualgrad.compiler.native.any_map import emit_map
 from dualgrad.compiler.native.any_rows import Blocks, Operand, Role, over_rows
 from dualgrad.compiler.native.elementwise import NATIVE_DTYPES
-from dualgrad.compiler.native.kernel import LIGHT_CYCLES
 from dualgrad.compiler.program import Program
 from dualgrad.compiler.trace.numbers import Number
 from dualgrad.compiler.trace.source import Miss, Source
@@ -79,10 +78,10 @@ class _Compiled:
         (self.kernel,) = jit.compile_functions([code], jit.host())
         self.others = [Operand(Role.RESULT, node.dtype, ()) for node in outputs]
         # A result has the shape of the operands that it depends on. A gradient's may be larger.
-        is_value, heavy = not self.split.linear, int(LIGHT_CYCLES / 2 / code.cycles)
+        is_value, cycles = not self.split.linear, math.ceil(code.cycles)
         broadcasts = not is_value or all(shaped <= {*reachable([x])} for x in outputs)
         self.blocks = Blocks(
-            lanes, STRETCH // lanes, heavy, _UNLIMITED, broadcasts, True, _UNLIMITED
+            lanes, STRETCH // lanes, cycles, _UNLIMITED, broadcasts, True, _UNLIMITED
         )
 
     def _as_program(
@@ -107,8 +106,9 @@ class _Compiled:
             sum(node.size for node in sums) - inputs[0].size - inputs[self.split.count - 1].size
         )
         most = SPARE // excess + 1 if excess > 0 else _UNLIMITED
-        heavy = max(2, int(LIGHT_CYCLES / 2 / (program.cycles + 1)))
-        self.blocks = Blocks(height, 1, heavy, most, False, False, linear if sums else _UNLIMITED)
+        self.blocks = Blocks(
+            height, 1, int(program.cycles), most, False, False, linear if sums else _UNLIMITED
+        )
 
     def bound(self, numbers: Sequence[Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
         constants = [*map(np.array, numbers, self.dtypes)]

@@ -13,14 +13,14 @@ import numpy as np
 
 from dualgrad.compiler.native import arrays, jit, threads
 from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import LIGHT_CYCLES, Kernel, Target
+from dualgrad.compiler.native.kernel import Kernel, Target
 from dualgrad.compiler.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Tiling
 from dualgrad.compiler.native.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
 
 #: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
 THIN = 3
 
-_KERNEL, _DTYPE, _ITEM, _HEIGHT, _WIDTH, _HEAVY = range(6)
+_KERNEL, _DTYPE, _ITEM, _HEIGHT, _WIDTH = range(5)
 # A job: these words, the strides of either matrix in elements, and a walk over either batch.
 _RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _STRIDES, _WALKS = *range(6), 9
 
@@ -30,8 +30,7 @@ def product(dtype: np.dtype[Any]) -> Callable[..., Any]:
     """`left @ right` for float32 or float64, which gives None if the shapes do not suit."""
     code, tiling = _kernel(dtype, jit.host())
     threads.start_workers()
-    heavy = LIGHT_CYCLES * tiling.lanes
-    table = [code.address, id(dtype), dtype.itemsize, tiling.height, tiling.width, heavy]
+    table = [code.address, id(dtype), dtype.itemsize, tiling.height, tiling.width]
     return arrays.builtin(_entry, table, code)
 
 
@@ -79,8 +78,8 @@ def _entry() -> arrays.Builtin:
     for word, value in enumerate((result.data(), rows, depth, columns, blocks)):
         job.set_word(word, value)
     units = items * blocks * columns.parts(table.word(_WIDTH))
-    is_heavy = items * rows * depth * columns >= table.word(_HEAVY)
-    code.run(table.word(_KERNEL, "ptr"), job, units, is_heavy)
+    cycles = items * rows * depth * columns // table.word(_WIDTH)
+    code.run(table.word(_KERNEL, "ptr"), job, units, cycles)
     code.ret(result.pointer)
     return code
 

@@ -12,7 +12,7 @@ import numpy as np
 from dualgrad.compiler.native import arrays, jit, threads
 from dualgrad.compiler.native.elementwise import FUNCTIONS, cast
 from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import LIGHT_CYCLES, Kernel, Target
+from dualgrad.compiler.native.kernel import Kernel, Target
 from dualgrad.compiler.native.walks import MAX_DIMS
 
 #: A longer reduction goes in two rounds, for the sake of its accuracy and of the threads.
@@ -66,7 +66,7 @@ def _entry() -> arrays.Builtin:
     for word, value in enumerate((array.data(), result.data(), length, after)):
         job.set_word(word, value)
     units = before * after.parts(table.word(_WIDTH))
-    code.run(table.word(_KERNEL, "ptr"), job, units, size >= 2 * LIGHT_CYCLES)
+    code.run(table.word(_KERNEL, "ptr"), job, units, size // 4 + units * 8)
     code.ret(result.pointer)
     return code
 
@@ -110,8 +110,14 @@ def _kernel(name: str, dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, 
             code.each(0, count := (stop - column) // size, columns)
             column += count * size
 
-    with code.when(after.equals(1)):
+    def along_short_row(row: Value) -> None:
+        total = folded(source.at(kind, row * length), length, 1, nothing)
+        result.at(kind, row).store(cast(total, kind))
+
+    with code.when(after.equals(1) & (length >= 2 * lanes)):
         code.loop(code.start, code.stop, along_row)
+    with code.when(after.equals(1) & (length < 2 * lanes)):
+        code.loop(code.start, code.stop, along_short_row)
     with code.when(after > 1):
         code.loop(code.start, code.stop, down_columns)
     code.ret(0)

@@ -48,8 +48,8 @@ class Blocks(NamedTuple):
     #: The rows in one unit, and the units in one call.
     height: int
     span: int
-    #: The least number of units that is worth other threads' time, and the most that it will do.
-    heavy: int
+    #: Roughly how long a unit takes, and the most units that it will do.
+    cycles: int
     most: int
     #: Whether the arguments' leading dimensions may differ.
     broadcasts: bool
@@ -60,7 +60,7 @@ class Blocks(NamedTuple):
 
 # The table: these words, `Blocks`, and a record for each operand.
 _KERNEL, _DRIVER, _OPERANDS, _ARGUMENTS, _RESULTS, _SCRATCH = range(6)
-_HEIGHT, _SPAN, _HEAVY, _MOST, _BROADCASTS, _IS_POINTWISE, _ZEROED, _RECORDS = range(6, 14)
+_HEIGHT, _SPAN, _CYCLES, _MOST, _BROADCASTS, _IS_POINTWISE, _ZEROED, _RECORDS = range(6, 14)
 _ROLE, _DTYPE, _ITEM, _COUNT, _SPARE, _ADDRESS, _NDIM, _SHAPE = range(8)
 _RECORD_WORDS = _SHAPE + MAX_DIMS
 # A job: the table, the number of rows, and a walk for each operand.
@@ -126,7 +126,7 @@ def _entry() -> arrays.Builtin:
     leading = _Leading(lead, shape, _order(code, lead, shape))
     code.loop(0, code.count, lambda i: _describe(code, i, leading, _walk(job, i)))
     result = _allocate(code, job, leading, units)
-    status = code.run(table.word(_DRIVER, "ptr"), job, units, units >= table.word(_HEAVY))
+    status = code.run(table.word(_DRIVER, "ptr"), job, units, units * table.word(_CYCLES))
     with code.when(status.differs(0)):
         code.call("Py_DecRef", "void", result)
     code.decline_if(status.differs(0))

@@ -17,7 +17,7 @@ import numpy as np
 
 from dualgrad.compiler.native import jit, threads
 from dualgrad.compiler.native.ir import Function, Value
-from dualgrad.compiler.native.kernel import Target
+from dualgrad.compiler.native.kernel import LIGHT_CYCLES, PARALLEL_CYCLES, Target
 
 _METH_FASTCALL, _C_CONTIGUOUS, _WRITEABLE, _NEW_FROM_DESCR = 0x80, 0x1, 0x400, 94
 # The words that every table starts with. Code is cached on disk, so it can hold no address.
@@ -123,12 +123,15 @@ class Builtin(Function):
         yield
         self.call("PyEval_RestoreThread", "void", thread)
 
-    def run(self, kernel: Value, buffers: Value, units: Value, is_heavy: Value) -> Value:
-        """Call a kernel on all its units. Only heavy work is worth other threads' time."""
+    def run(self, kernel: Value, buffers: Value, units: Value, cycles: Value) -> Value:
+        """Call a kernel on all its units. Light work is not worth waking other threads for."""
         status, zero = self.stack("i64", 1), self.constant("i64", 0)
-        with self.when(is_heavy), self.without_gil():
-            status.store(self.shared_call(kernel, buffers, units, zero + threads.CHUNKS_EACH))
-        with self.when(is_heavy ^ True):
+        is_heavy, pool = cycles >= LIGHT_CYCLES // 2, self._preamble.word(_POOL, "ptr")
+        is_shared = is_heavy | ((cycles >= PARALLEL_CYCLES) & threads.emit_is_awake(pool))
+        with self.when(is_shared), self.without_gil():
+            each = is_heavy.select(zero + threads.CHUNKS_EACH, 1)
+            status.store(self.shared_call(kernel, buffers, units, each))
+        with self.when(is_shared ^ True):
             status.store(self.call(kernel, "i64", buffers, zero, units))
         return status.load("i64")
 

@@ -132,6 +132,11 @@ def _take_chunk(pool: Value, from_front: bool) -> Value:
     return front < back
 
 
+def emit_is_awake(pool: Value) -> Value:
+    """Whether the first worker is polling for work."""
+    return _read(pool, _SLOTS + _ASLEEP).equals(0)
+
+
 def emit_shared_call(
     pool: Value, kernel: Value, buffers: Value, units: Value, each: Value
 ) -> Value:

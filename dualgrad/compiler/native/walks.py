@@ -6,7 +6,8 @@ A run is an extent and a stride, and stands for as many dimensions as follow eac
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from dualgrad.compiler.native.ir import BYTES, Value
 
@@ -15,6 +16,7 @@ _DATA, _ITEM, _RUNS, _FIRST = range(4)
 WALK_WORDS = _FIRST + 2 * MAX_DIMS
 #: A copy may write this many bytes past its end.
 SLACK = 32
+Pair = tuple[Value, Value]
 
 
 class Walk:
@@ -24,7 +26,7 @@ class Walk:
     def data(self) -> Value:
         return self.words.word(_DATA, "ptr")
 
-    def _run(self, number: Value | int) -> tuple[Value, Value]:
+    def _run(self, number: Value | int) -> Pair:
         place = self.words.at("i64", number * 2 + _FIRST)
         return place.word(0), place.word(1)
 
@@ -54,27 +56,26 @@ class Walk:
         code, item, found = self.code, self.words.word(_ITEM), self.code.stack("ptr", 1)
         (width, across), (height, down) = self._run(0), self._run(1)
 
-        def plane(done: Value) -> tuple[Value, Sequence[Value]]:
-            """What remains of the two innermost runs."""
-            column, row = (first + done) % width, (first + done) // width
-            start = self.address_of(row // height, 2)
-
-            def line(row: Value, column: Value, done: Value) -> tuple[Value, Sequence[Value]]:
-                source = start.at("i8", row * down + column * across)
-                length = (width - column).intrinsic("smin", count - done)
-                is_whole = length.equals(count) & across.equals(item)
-                found.store(is_whole.select(source, spare))
-                with code.when(is_whole ^ True):
-                    _copy(spare.at("i8", done * item), source, length, across, item)
-                done += length
-                return (done < count) & (row + 1 < height), [row + 1, column * 0, done]
-
-            done = code.repeat([row % height, column, done], line)[2]
+        def piece(done: Value) -> tuple[Value, Sequence[Value]]:
+            """Whole lines of the innermost run, as far as the next one goes, or a part of one."""
+            column, row, rest = (first + done) % width, (first + done) // width, count - done
+            source = self.address_of(row // height, 2).at(
+                "i8", row % height * down + column * across
+            )
+            length = (width - column).intrinsic("smin", rest)
+            lines = length.equals(width).select(
+                (rest // width).intrinsic("smin", height - row % height), 1
+            )
+            is_whole = length.equals(count) & across.equals(item)
+            found.store(is_whole.select(source, spare))
+            with code.when(is_whole ^ True):
+                _copy(spare.at("i8", done * item), source, (lines, length), (down, across), item)
+            done += lines * length
             return done < count, [done]
 
         found.store(self.data().at("i8", first * item))
         with code.when(self._is_contiguous() ^ True):
-            code.repeat([code.constant("i64", 0)], plane)
+            code.repeat([code.constant("i64", 0)], piece)
         return found.load("ptr")
 
     def address_of(self, number: Value, inner: int = 0) -> Value:
@@ -91,24 +92,34 @@ def copy_bytes(target: Value, source: Value, count: Value) -> None:
     target.code.call("memcpy", "ptr", target, source, count)
 
 
-def _copy(target: Value, source: Value, count: Value, stride: Value, item: Value) -> None:
-    code, is_long = target.code, count >= 8
-    in_one, repeats = is_long & stride.equals(item), is_long & stride.equals(0)
-    with code.when(in_one):
-        copy_bytes(target, source, count * item)
+def _copy(target: Value, source: Value, shape: Pair, strides: Pair, item: Value) -> None:
+    """Copy a strided matrix to contiguous memory."""
+    code, (lines, length), (down, across) = target.code, shape, strides
+    size = length * item
+    is_dense, repeats = across.equals(item) & (size >= SLACK), across.equals(0)
 
-    def copy_as(kind: str) -> None:
-        lanes = SLACK // BYTES[kind]
-        with code.when(repeats):
-            vector = source.load(kind).splat(lanes)
-            vectors = count.parts(lanes)
-            code.loop(0, vectors, lambda i: target.at(kind, i * lanes).store(vector))
-        with code.when(repeats ^ True):
-            code.loop(
-                0, count, lambda i: target.at(kind, i).store(source.at("i8", i * stride).load(kind))
-            )
+    def each_line(
+        applies: Value, count: Value, move: Callable[[Value, Value, Value], None]
+    ) -> None:
+        def line(i: Value) -> None:
+            to, start = target.at("i8", i * size), source.at("i8", i * down)
+            code.loop(0, count, lambda j: move(to, start, j))
 
-    with code.when(in_one ^ True):
-        for kind in ("i8", "i32", "i64"):
-            with code.when(item.equals(BYTES[kind])):
-                copy_as(kind)
+        with code.when(applies):
+            code.loop(0, lines, line)
+
+    def vector(to: Value, start: Value, j: Value) -> None:
+        at = (j * SLACK).intrinsic("smin", size - SLACK)  # The last one overlaps the one before.
+        to.at("i8", at).store(start.at("i8", at).load("i8", SLACK))
+
+    def spread(kind: str, to: Value, start: Value, j: Value) -> None:
+        to.at("i8", j * SLACK).store(start.load(kind).splat(SLACK // BYTES[kind]))
+
+    def element(kind: str, to: Value, start: Value, j: Value) -> None:
+        to.at(kind, j).store(start.at("i8", j * across).load(kind))
+
+    each_line(is_dense, size.parts(SLACK), vector)
+    for kind in ("i8", "i32", "i64"):
+        with code.when(item.equals(BYTES[kind]) & (is_dense ^ True)):
+            each_line(repeats, size.parts(SLACK), partial(spread, kind))
+            each_line(repeats ^ True, length, partial(element, kind))
