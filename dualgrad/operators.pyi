@@ -1044,7 +1044,14 @@ def nextafter(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.O
     """The number next to `input` in the direction of `other`."""
 def nextafter_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The number next to `input` in the direction of `other`."""
-def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _builtins.bool = ..., out: _typing.Any = ...) -> _typing.Any:
+@_typing.overload
+def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _typing.Literal[False] = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+@_typing.overload
+def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _typing.Literal[True], out: _typing.Any = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+    """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+@_typing.overload
+def nonzero(input: _dualgrad_core_tensor.Tensor, *, as_tuple: _builtins.bool, out: _typing.Any = ...) -> _dualgrad_core_tensor.Tensor | _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
 def nonzero_static(input: _dualgrad_core_tensor.Tensor, *, size: _builtins.int, fill_value: _builtins.int = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The first `size` rows of `nonzero`, padded with `fill_value`. It batches and compiles."""
@@ -1274,7 +1281,7 @@ def stack(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim:
     """Join tensors of one shape along a new dimension."""
 def std(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The square root of `var`. Where all elements are equal, its gradient is 0."""
-def std_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+def std_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """`std` and `mean` together."""
 def stft(input: _dualgrad_core_tensor.Tensor, n_fft: _builtins.int, hop_length: _builtins.int | None = ..., win_length: _builtins.int | None = ..., window: _dualgrad_core_tensor.Tensor | None = ..., center: _builtins.bool = ..., pad_mode: _builtins.str = ..., normalized: _builtins.bool = ..., onesided: _builtins.bool | None = ..., return_complex: _builtins.bool | None = ..., align_to_window: _builtins.bool | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The spectra of windowed frames of the last dimension, in shape `(..., bins, frames)`."""
@@ -1384,7 +1391,7 @@ def vander(x: _dualgrad_core_tensor.Tensor, N: _builtins.int | None = ..., incre
     """A row with the first `N` powers of each element of a vector, the highest first."""
 def var(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The squared deviations from the mean, summed and divided by their count less `correction`."""
-def var_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, _dualgrad_core_tensor.Tensor]:
+def var_mean(input: _dualgrad_core_tensor.Tensor, dim: _dualgrad_core_types.Dims | None = ..., unbiased: _builtins.bool | None = ..., keepdim: _builtins.bool = ..., *, correction: _builtins.float | None = ...) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
     """`var` and `mean` together."""
 def vdot(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The inner product of two vectors, which conjugates the first."""

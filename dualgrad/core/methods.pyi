@@ -849,7 +849,14 @@ class TensorMethods:
         """The number next to `input` in the direction of `other`."""
     def nextafter_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The number next to `input` in the direction of `other`."""
-    def nonzero(self, *, as_tuple: _builtins.bool = ...) -> _typing.Any:
+    @_typing.overload
+    def nonzero(self, *, as_tuple: _typing.Literal[False] = ...) -> _dualgrad_core_tensor.Tensor:
+        """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+    @_typing.overload
+    def nonzero(self, *, as_tuple: _typing.Literal[True]) -> _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
+        """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
+    @_typing.overload
+    def nonzero(self, *, as_tuple: _builtins.bool) -> _dualgrad_core_tensor.Tensor | _builtins.tuple[_dualgrad_core_tensor.Tensor, ...]:
         """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
     def nonzero_static(self, *, size: _builtins.int, fill_value: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
         """The first `size` rows of `nonzero`, padded with `fill_value`. It batches and compiles."""

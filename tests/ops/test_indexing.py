@@ -124,6 +124,16 @@ def test_empty_segments():
         assert_close(dg.segment_reduce(data, reduce, lengths=lengths), want)
 
 
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize(("reduce", "ufunc"), [("prod", np.multiply), ("amax", np.maximum)])
+def test_long_slices_combine_with_their_own_old_values(reduce, ufunc, dim):
+    old = np.random.default_rng(0).standard_normal((3, 2000))
+    want, x = old.copy(), dg.tensor(old).transpose(0, dim)
+    ufunc.at(want, [1, 2, 1], old)
+    x.index_reduce_(dim, dg.tensor([1, 2, 1]), x, reduce)
+    assert_close(x.transpose(0, dim), want)
+
+
 def test_put_reaches_a_tensor_that_has_no_flat_view():
     x = dg.zeros(2, 3)
     x.T.put_(dg.tensor([1]), dg.ones(1))

@@ -360,3 +360,11 @@ def test_reflections_of_few_and_of_many_matrices(count, complex):
     assert_close(linalg.householder_product(packed, tau), q[..., :3])
     assert_close(packed.ormqr(tau, sides), q @ as_array(sides))
     assert_close(packed.ormqr(tau, sides, transpose=True), q.conj().mT @ as_array(sides))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "a", "b"), [(dg.float32, 1e-30, 3e-15), (dg.float64, 1e-300, 3e-23)]
+)
+def test_a_determinant_survives_a_tiny_partial_product(dtype, a, b):
+    matrix = dg.tensor([a, b, 1 / a], dtype=dtype).diag()
+    assert linalg.det(matrix).item() / b == pytest.approx(1, 1e-5)

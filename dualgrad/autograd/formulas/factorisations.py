@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.creation.factories import iota, zeros_like
 from dualgrad.ops.linalg.lu import swap_rows, unit_lower, upper_rows
 from dualgrad.ops.linalg.matrices import identity_like, mirror_lower
-from dualgrad.ops.linalg.orthogonal import _reflect
+from dualgrad.ops.linalg.orthogonal import reflect
 from dualgrad.ops.linalg.products import _matmul, matmul_transposed
-from dualgrad.ops.linalg.systems import _solve, invert
-from dualgrad.ops.linalg.triangular import _solve_triangular
+from dualgrad.ops.linalg.systems import invert, solve
+from dualgrad.ops.linalg.triangular import solve_triangular
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.splitting import along, embed
 
 
 def solve_backward(
-    grad: Tensor, input: Tensor, result: Tensor, needs: Sequence[Any]
+    grad: Tensor, input: Tensor, result: Tensor, needs: Sequence[object]
 ) -> tuple[Tensor | None, Tensor]:
     """From `A dX = dB - dA X`."""
-    solved = _solve(input.mH, grad, "")
+    solved = solve(input.mH, grad, "")
     return None if needs[0] is None else matmul_transposed(-solved, result.conj()), solved
 
 
 def solve_triangular_backward(
-    grad: Tensor, input: Tensor, result: Tensor, upper: bool, unit: bool, needs: Sequence[Any]
+    grad: Tensor, input: Tensor, result: Tensor, upper: bool, unit: bool, needs: Sequence[object]
 ) -> tuple[Tensor | None, Tensor]:
     """As for `solve`, within the triangle that is read."""
-    solved = _solve_triangular(input.mH, grad, not upper, unit)
+    solved = solve_triangular(input.mH, grad, not upper, unit)
     if needs[0] is None:
         return None, solved
     whole = matmul_transposed(-solved, result.conj())
@@ -50,14 +49,14 @@ def pinv_backward(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
 
 def _over_adjoint(input: Tensor, triangle: Tensor) -> Tensor:
     """`input @ inv(triangle).mH`, for an upper triangle."""
-    return _solve_triangular(triangle, input.mH, True, False).mH
+    return solve_triangular(triangle, input.mH, True, False).mH
 
 
 def cholesky_backward(grad: Tensor, result: Tensor) -> Tensor:
     """`inv(L) dL` is the lower half of the Hermitian `inv(L) dA inv(L).mH`."""
     upper = result.mH
-    halfway = _solve_triangular(upper, mirror_lower(_matmul(upper, grad)), True, False)
-    whole = _solve_triangular(upper, halfway.mH, True, False)
+    halfway = solve_triangular(upper, mirror_lower(_matmul(upper, grad)), True, False)
+    whole = solve_triangular(upper, halfway.mH, True, False)
     return (whole + whole.mH) * 0.25
 
 
@@ -78,7 +77,7 @@ def _elimination_backward(grad: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     total = _over_adjoint(below, where(last, 1, square))
     if upper.shape[-1] > size:
         total = cat([total, zeros_like(upper[..., size:])], -1)
-    leading = _solve_triangular(top.mH, total + of_upper, True, True)
+    leading = solve_triangular(top.mH, total + of_upper, True, True)
     return cat([leading, beyond], -2) if rows > size else leading
 
 
@@ -100,10 +99,10 @@ def qr_backward(of_q: Tensor | None, of_r: Tensor | None, q: Tensor, r: Tensor) 
 
 
 def reflect_backward(
-    grad: Tensor, needs: Sequence[Any], packed: Tensor, tau: Tensor, other: Tensor, adjoint: bool
+    grad: Tensor, needs: Sequence[object], packed: Tensor, tau: Tensor, other: Tensor, adjoint: bool
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The reflections subtract `Y Z`, where `Z = scales * (Y.mH other - triu(Y.mH Y, 1) Z)`."""
-    of_other = None if needs[2] is None else _reflect(packed, tau, grad, not adjoint)
+    of_other = None if needs[2] is None else reflect(packed, tau, grad, not adjoint)
     if needs[0] is None and needs[1] is None:
         return None, None, of_other
     if adjoint:  # `grad` against `Q.mH other` is `other` against `Q grad`.
@@ -112,8 +111,8 @@ def reflect_backward(
     vectors = unit_lower(packed[..., :size])
     rows = vectors.mH
     overlaps = _matmul(rows, vectors)
-    unscaled = _solve_triangular(overlaps * tau, _matmul(rows, other), True, True)
-    pulled = -_solve_triangular(overlaps * tau.conj(), _matmul(rows, grad), False, True)
+    unscaled = solve_triangular(overlaps * tau, _matmul(rows, other), True, True)
+    pulled = -solve_triangular(overlaps * tau.conj(), _matmul(rows, grad), False, True)
     forward, backward = scales * unscaled, scales.conj() * pulled
     coupling = _matmul(backward, forward.mH).triu(1)
     of_vectors = _matmul(other, backward.mH) - _matmul(grad, forward.mH)
@@ -130,7 +129,7 @@ def geqrf_backward(
     of_packed = zeros_like(packed) if of_packed is None else of_packed
     size, vectors, scales = tau.shape[-1], unit_lower(packed), tau.unsqueeze(-1)
     overlaps, top = scales * (vectors.mH @ vectors), scales * vectors[..., :size, :].mH
-    upper = _solve_triangular(overlaps, top, True, True)
+    upper = solve_triangular(overlaps, top, True, True)
     of_factors = of_packed[..., :size].tril(-1)
     if of_tau is not None:
         of_factors = of_factors + identity_like(vectors) * of_tau.unsqueeze(-2)
@@ -144,8 +143,8 @@ def complement_backward(grad: Tensor, input: Tensor, result: Tensor, signs: Tens
     size, flips = input.shape[-1], signs.unsqueeze(-2)
     moved = identity_like(input) - input * flips
     square = moved[..., :size, :]
-    weights = _solve(square, result[..., :size, :], "")
-    pulled = _solve(square, moved.mH @ grad, "").mH
+    weights = solve(square, result[..., :size, :], "")
+    pulled = solve(square, moved.mH @ grad, "").mH
     return (cat([weights @ pulled, pulled], -2) - grad @ weights.mH) * flips
 
 
@@ -163,7 +162,7 @@ def gradient_field_backward(
     field: Callable[[Sequence[Tensor]], Tensor],
     grad: Tensor,
     matrices: Sequence[Tensor],
-    needs: Sequence[Any],
+    needs: Sequence[object],
 ) -> list[Tensor | None]:
     """For a derivative, along directions, of the transposed gradient of a holomorphic function.
 

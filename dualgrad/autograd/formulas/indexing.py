@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 from dualgrad.autograd.formulas.reduction import delayed, reversed_along
 from dualgrad.core.shapes import resized
@@ -38,7 +38,7 @@ def _others_at_same_index(index: Tensor, values: Tensor, dim: int) -> Tensor:
 
 def reduce_along_backward(
     grad: Tensor,
-    needs: Any,
+    needs: Sequence[object],
     input: Tensor,
     index: Tensor,
     values: Tensor,

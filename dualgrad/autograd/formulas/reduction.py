@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 from dualgrad.core.shapes import inverse_order, kept, resized
 from dualgrad.core.tensor import Tensor
@@ -79,7 +79,13 @@ def _norm_slopes(differences: Tensor, norms: Tensor, p: float) -> Tensor:
 
 
 def distances_backward(
-    grad: Tensor, needs: Any, x1: Tensor, x2: Tensor, result: Tensor, p: float, by_products: bool
+    grad: Tensor,
+    needs: Sequence[object],
+    x1: Tensor,
+    x2: Tensor,
+    result: Tensor,
+    p: float,
+    by_products: bool,
 ) -> tuple[Tensor | None, Tensor | None]:
     """Each pair's slope pushes its two points apart. Only a block of pairs exists at a time."""
     if 0 in x1.shape or 0 in x2.shape:

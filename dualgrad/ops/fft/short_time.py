@@ -8,13 +8,14 @@ import numpy as np
 
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import DType
+from dualgrad.core.types import Array, DType
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.checks import require
-from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import ones
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.fft.kernels import fourier, fourier_of_real, fourier_to_real
 from dualgrad.ops.fft.transforms import with_length
+from dualgrad.ops.indexing.gather import take_along
 from dualgrad.ops.registry import METHOD, operator
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.lattice import overlap_add
@@ -41,9 +42,16 @@ def _framing(
             f"{name}: the window must be a vector of win_length {width}, got {window._data.shape}"
         )
     left = (n_fft - width) // 2
-    return hop, window if width == n_fft else embed(
-        window, (n_fft,), (slice(left, left + width), ...)
-    )
+    if width < n_fft:
+        window = embed(window, (n_fft,), (slice(left, left + width), ...))
+    return hop, window
+
+
+@table
+def _margin_sources(length: int, margin: int, mode: str, dim: int) -> Array:
+    """The samples that pad a signal, first before it and then after it, as an index along `dim`."""
+    places = np.pad(np.arange(length, dtype=np.int64), margin, _NUMPY_PADDING[mode])
+    return np.concatenate([places[:margin], places[margin + length :]]).reshape(*[1] * dim, -1)
 
 
 def _padded(signal: Tensor, margin: int, mode: str) -> Tensor:
@@ -59,9 +67,10 @@ def _padded(signal: Tensor, margin: int, mode: str) -> Tensor:
             f"stft: {length} samples are too few for {mode} padding of {margin}; "
             "use a smaller n_fft, or pad_mode='constant'"
         )
-    places = np.pad(np.arange(length, dtype=np.int64), margin, _NUMPY_PADDING[mode])
-    before, after = (constant(part.copy()) for part in (places[:margin], places[margin + length :]))
-    return cat([signal[..., before], signal, signal[..., after]], -1)
+    last = len(batch)
+    places = _margin_sources(length, margin, mode, last)
+    before, after = take_along(signal, places, last).split([margin, margin], last)
+    return cat([before, signal, after], last)
 
 
 @operator(METHOD)

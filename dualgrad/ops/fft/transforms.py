@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_ints, resized
+from dualgrad.core.shapes import as_ints, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
 from dualgrad.ops import promotion
@@ -13,10 +14,10 @@ from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.fft.kernels import NORMS, fourier, fourier_of_real, fourier_to_real
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import OUT, operator
-from dualgrad.ops.shape.splitting import along, embed, existing_dim, subscript
+from dualgrad.ops.shape.splitting import along, embed, subscript
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Kind:
     name: str
     summary: str
@@ -34,26 +35,29 @@ def with_length(name: str, input: Tensor, dim: int, length: int) -> Tensor:
     return embed(input, shape, along(dim, slice(size)))
 
 
+@functools.lru_cache(512)
 def _dims_and_lengths(
-    name: str, kind: _Kind, input: Tensor, s: Dims | None, dim: Dims | None
+    name: str, kind: _Kind, shape: Shape, s: Shape | None, dim: Shape | None
 ) -> tuple[tuple[int, ...], Shape]:
     """The dimensions to transform, and the whole signal's length along each."""
-    given = None if s is None else as_ints(name, s)
+    ndim = len(shape)
     if dim is None:
-        if given and len(given) > input.ndim:
-            raise RuntimeError(f"{name}: got sizes {given} for only {input.ndim} dimensions")
-        dims = tuple(range(0 if given is None else input.ndim - len(given), input.ndim))
+        if s and len(s) > ndim:
+            raise RuntimeError(f"{name}: got sizes {s} for only {ndim} dimensions")
+        dims = tuple(range(0 if s is None else ndim - len(s), ndim))
+    elif dim and not ndim:
+        raise IndexError(f"{name}: a 0-d tensor has no dimension to transform; unsqueeze it first")
     else:
-        dims = tuple([existing_dim(name, input, d, IndexError) for d in as_ints(name, dim)])
-    if len(set(dims)) < len(dims) or (given is not None and len(given) != len(dims)):
+        dims = tuple([wrap_dim(name, d, ndim) for d in dim])
+    if len(set(dims)) < len(dims) or (s is not None and len(s) != len(dims)):
         raise RuntimeError(f"{name}: needs distinct dims and a size for each, got {dim} and {s}")
     if not dims and (kind.from_real or kind.to_real):
         raise RuntimeError(f"{name}: needs at least one dimension to transform, got none")
-    lengths = [input._data.shape[d] for d in dims]
+    lengths = [shape[d] for d in dims]
     if kind.to_real:
         lengths[-1] = 2 * (lengths[-1] - 1)
-    if given:
-        lengths = [own if size == -1 else size for size, own in zip(given, lengths, strict=True)]
+    if s:
+        lengths = [own if size == -1 else size for size, own in zip(s, lengths, strict=True)]
     if dims and min(lengths) < 1:
         raise RuntimeError(f"{name}: a signal needs at least one point, got lengths {lengths}")
     return dims, tuple(lengths)
@@ -66,7 +70,9 @@ def _transform(
         raise RuntimeError(f"{name}: norm must be one of {NORMS}, got {norm!r}")
     if kind.from_real and input.dtype.is_complex:
         raise RuntimeError(f"{name}: expected a real tensor, got {input.dtype}; use fft or ifft")
-    dims, lengths = _dims_and_lengths(name, kind, input, s, dim)
+    sizes = None if s is None else as_ints(name, s)
+    axes = None if dim is None else as_ints(name, dim)
+    dims, lengths = _dims_and_lengths(name, kind, input._data.shape, sizes, axes)
     power = NORMS.index(norm or "backward")
     power = 2 - power if kind.inverse else power
     dtype = dtypes.promote_types(promotion.inexact(input.dtype), dtypes.float32)

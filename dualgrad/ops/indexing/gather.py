@@ -6,6 +6,7 @@ sizes is the input's or 1. The index has passed `checked_index`.
 
 from __future__ import annotations
 
+import functools
 import math
 from operator import gt
 
@@ -19,7 +20,7 @@ from dualgrad.ops.families import ALONG_DIMS, MOVING, Pointwise
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
-from dualgrad.ops.shape.splitting import subscript
+from dualgrad.ops.shape.splitting import Key, subscript
 from dualgrad.ops.shape.views import _expand, _reshape
 
 
@@ -79,7 +80,7 @@ def slice_index(name: str, index: Tensor, shape: Shape, dim: int, negative: bool
     if index._data.ndim > 1:
         raise IndexError(f"{name}: the index must be a vector, got shape {index._data.shape}")
     index = checked_index(name, index, shape[dim], negative)
-    layout = resized((1,) * len(shape), dim, math.prod(index._data.shape))
+    layout = (1,) * dim + (index._data.shape or (1,)) + (1,) * (len(shape) - dim - 1)
     return index if index._data.shape == layout else _reshape(index, layout)
 
 
@@ -103,20 +104,27 @@ def exceeds(shape: Shape, limit: Shape) -> bool:
     return shape != limit and any(map(gt, shape, limit))
 
 
-def corner(name: str, shape: Shape, index: Tensor, dim: int) -> Shape:
+@functools.lru_cache(512)
+def corner(name: str, shape: Shape, index: Shape, dim: int) -> Shape:
     """The part of a shape that an index of as many dimensions reaches."""
-    wanted = resized(index._data.shape, dim, shape[dim])
-    if index._data.ndim != len(shape) or exceeds(wanted, shape):
+    wanted = resized(index, dim, shape[dim])
+    if len(index) != len(shape) or exceeds(wanted, shape):
         raise RuntimeError(
-            f"{name}: an index of shape {index._data.shape} does not fit an input of shape "
-            f"{shape}; it needs as many dims, and away from dim {dim} none may be larger"
+            f"{name}: an index of shape {index} does not fit an input of shape {shape}; "
+            f"it needs as many dims, and away from dim {dim} none may be larger"
         )
     return wanted
 
 
+@functools.lru_cache(512)
+def first_elements(shape: Shape) -> Key:
+    """The key of the part that starts each dimension and has this shape."""
+    return (*map(slice, shape), ...)
+
+
 def cropped(input: Tensor, shape: Shape) -> Tensor:
     """The first elements along each dimension."""
-    return input if input._data.shape == shape else subscript(input, (*map(slice, shape), ...))
+    return input if input._data.shape == shape else subscript(input, first_elements(shape))
 
 
 @operator(METHOD | OUT)
@@ -129,7 +137,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False)
     if not (input._data.ndim and index._data.ndim):
         source, places = (x if x.ndim else x[None] for x in (input, index))
         return gather(source, dim, places).reshape(index.shape)
-    shape = corner("gather", input._data.shape, index, dim)
+    shape = corner("gather", input._data.shape, index._data.shape, dim)
     index = checked_index("gather", index, shape[dim], error=RuntimeError)
     return take_along(cropped(input, shape), index, dim)
 

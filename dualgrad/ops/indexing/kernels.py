@@ -12,6 +12,7 @@ from dualgrad.core.shapes import resized
 from dualgrad.core.types import Array, Shape
 
 #: The ways to combine a value with the element that it is written to.
+UFUNCS: dict[str, np.ufunc]
 UFUNCS = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
 #: This many elements cost less to copy, or to keep, than the calls that would avoid it.
 _FEW = 1024
@@ -27,7 +28,7 @@ def _is_vector(index: Array, dim: int) -> bool:
     return bool(index.size == index.shape[dim] > 0)
 
 
-def _key(shape: Shape, index: Array, dim: int) -> tuple[Any, ...]:
+def _key(shape: Shape, index: Array, dim: int) -> tuple[Array | slice, ...]:
     """NumPy's spelling of the elements that an index picks."""
     if _is_vector(index, dim):
         return (*[slice(None)] * dim, index.reshape(-1))
@@ -62,11 +63,22 @@ def take(input: Array, index: Array, dim: int) -> Array:
     return input.take(_flat(input, index, dim))
 
 
+def _combine_slices(target: Array, index: Array, values: Array, dim: int, ufunc: np.ufunc) -> Array:
+    """One call for each slice, which is faster than `ufunc.at` if they are long."""
+    values = values.copy() if np.may_share_memory(target, values) else values
+    slices = target.swapaxes(0, dim)
+    for place, value in zip(index.tolist(), values.swapaxes(0, dim), strict=True):
+        ufunc(slices[place], value, out=slices[place])
+    return target
+
+
 def update(target: Array, index: Array, values: Array, dim: int, combine: str) -> Array:
     """Write into `target`, combining as `UFUNCS` says or, for "put", letting the last write win."""
     if not values.size:
         return target
-    key: Any
+    if combine != "put" and values.size >= _FEW * index.size and _is_vector(index, dim):
+        return _combine_slices(target, index.ravel(), values, dim, UFUNCS[combine])
+    key: Any  # NumPy's annotations leave out the slices that `ufunc.at` takes.
     whole_slices = combine == "put" and _is_vector(index, dim)
     if target.ndim == 1:
         view, key = target, index

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Literal, overload
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import check_integer
 from dualgrad.ops.families import DYNAMIC
 from dualgrad.ops.indexing.gather import expanded, flattened, take_along
+from dualgrad.ops.indexing.kernels import extremes
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
@@ -36,8 +37,14 @@ def _nonzero(input: Array, flatten: bool) -> Array:
     return flat if flatten else _unravelled(flat, input.shape)
 
 
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: bool) -> Tensor | tuple[Tensor, ...]: ...
 @operator(METHOD | OUT)
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
     return argwhere(input if input.ndim else input[None]).unbind(1) if as_tuple else argwhere(input)
 
@@ -134,12 +141,12 @@ def _turns(lanes: Array, supply: int) -> Array:
     """How many places the mask picks before each, and 0 where it picks none."""
     picks = lanes.astype(np.int64)
     counts = np.add.accumulate(picks, -1)
-    if np.count_nonzero(counts[..., -1:] > supply):
+    if counts.size and (needed := extremes(counts[..., -1])[1]) > supply:
         raise RuntimeError(
-            f"masked_scatter: the mask picks {counts.max()} elements, and the source has only "
-            f"{supply}"
+            f"masked_scatter: the mask picks {needed} elements, and the source has only {supply}"
         )
-    return counts * picks - picks
+    counts *= picks
+    return np.subtract(counts, picks, counts)
 
 
 @operator(METHOD | INPLACE)

@@ -13,6 +13,7 @@ from dualgrad.ops.indexing.gather import (
     cropped,
     exceeds,
     expanded,
+    first_elements,
     flattened,
     slice_index,
 )
@@ -55,7 +56,7 @@ def _at_elements(
         empty = resized(whole.shape, dim, 0)
         nothing = src.reshape(-1)[:0].reshape(empty)
         return Update(whole, index.long().reshape(empty), nothing, dim)
-    shape = corner(name, whole._data.shape, index, dim)
+    shape = corner(name, whole._data.shape, index._data.shape, dim)
     if src._data.ndim != len(shape) or exceeds(index._data.shape, src._data.shape):
         raise RuntimeError(
             f"{name}: src of shape {src._data.shape} has no value for some place in an index of "
@@ -65,7 +66,7 @@ def _at_elements(
     values = cropped(src, index._data.shape)
     update = Update(cropped(whole, shape), index, values, dim, combine, include_self)
     if shape != whole._data.shape:
-        chain = ((PRIMITIVES["subscript"], ((*map(slice, shape), ...),)),)
+        chain = ((PRIMITIVES["subscript"], (first_elements(shape),)),)
         update.restore = lambda part: view_scatter(whole, part, chain)
     return update
 

@@ -13,6 +13,7 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.indexing.kernels import extremes
 from dualgrad.ops.linalg.lapack import pivoted_lu
 from dualgrad.ops.linalg.matrices import check_square
 from dualgrad.ops.linalg.results import SignedLogDeterminant
@@ -26,8 +27,9 @@ _WELL_CONDITIONED = 1e5
 def _det(input: Array) -> Array:
     if input.ndim == 2 and input.size:  # NumPy goes through logarithms, which round.
         factors, pivots = pivoted_lu(input, "")
-        product = np.multiply.reduce(factors.diagonal())
-        if 0 < abs(product) < math.inf:
+        products = np.multiply.accumulate(factors.diagonal())
+        product, (least, most) = products[-1], extremes(abs(products))
+        if np.finfo(input.dtype).tiny <= least and most < math.inf:  # Else digits were lost.
             return -product if np.count_nonzero(pivots - np.arange(len(pivots))) % 2 else product
     return np.linalg.det(input)
 

@@ -24,7 +24,7 @@ from dualgrad.ops.linalg.matrices import (
     identity_like,
 )
 from dualgrad.ops.linalg.results import LU, PackedLDL, PackedLDLWithInfo, PackedLU, PackedLUWithInfo
-from dualgrad.ops.linalg.triangular import _solve_triangular
+from dualgrad.ops.linalg.triangular import solve_triangular
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.diagonals import on_or_below
@@ -167,8 +167,8 @@ def linalg_lu_solve(
     if not left:
         return linalg_lu_solve(LU, pivots, B.mH, adjoint=not adjoint).mH
     factors, sides = (LU.mH, B) if adjoint else (LU, swap_rows(B, pivots, False))
-    halfway = _solve_triangular(factors, sides, False, not adjoint)
-    solution = _solve_triangular(factors, halfway, True, bool(adjoint))
+    halfway = solve_triangular(factors, sides, False, not adjoint)
+    solution = solve_triangular(factors, halfway, True, bool(adjoint))
     return swap_rows(solution, pivots, True) if adjoint else solution
 
 

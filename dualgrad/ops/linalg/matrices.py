@@ -88,7 +88,7 @@ def mirror_lower(input: Tensor) -> Tensor:
 def first_bad_pivot(factors: Array, positive: bool) -> Array:
     """LAPACK's `info`: where a diagonal is first zero, or not `positive`, counted from 1; or 0."""
     pivots = factors.diagonal(0, -2, -1)
-    bad = ~(pivots.real > 0) if positive else ~pivots.astype(bool)
-    if not np.count_nonzero(bad):
-        return np.zeros(bad.shape[:-1], np.int32)
-    return np.where(bad.any(-1), bad.argmax(-1) + 1, 0).astype(np.int32)
+    good = pivots.real > 0 if positive else pivots
+    if np.count_nonzero(good) == good.size:
+        return np.zeros(good.shape[:-1], np.int32)
+    return np.where(good.all(-1), 0, (good == 0).argmax(-1) + 1).astype(np.int32)

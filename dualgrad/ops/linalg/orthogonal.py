@@ -47,16 +47,16 @@ def _reflected(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
     name, transposed = ("unmqr", "C") if packed.dtype.kind == "c" else ("ormqr", "T")
     multiply, room = routine(name, packed.dtype), 64 * (other.shape[-1] + 65)
 
-    def reflect(vectors: Array, scales: Array, sides: Array) -> tuple[Array]:
+    def apply(vectors: Array, scales: Array, sides: Array) -> tuple[Array]:
         # LAPACK writes to the vectors while it works, so it gets a copy.
         own = vectors[:, :size].copy("F")
         return (multiply("L", transposed if adjoint else "N", own, scales[0], sides, room)[0],)
 
-    return each_matrix(reflect, (packed, tau, other), (other.shape[-2:], other.dtype))[0]
+    return each_matrix(apply, (packed, tau, other), (other.shape[-2:], other.dtype))[0]
 
 
 @primitive(BROADCASTING)
-def _reflect(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
+def reflect(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
     """`Q @ other` or `Q.mH @ other`, for the product of reflections. `tau` holds rows."""
     return _reflected(packed, tau, other, adjoint)
 
@@ -131,7 +131,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
             f"linalg.householder_product: shape {input._data.shape} has more columns than rows; "
             "drop the extra ones"
         )
-    return _reflect(input, scales, identity_like(input), False)
+    return reflect(input, scales, identity_like(input), False)
 
 
 @operator(METHOD | OUT)
@@ -148,5 +148,5 @@ def ormqr(
             f"{input.shape[-2]} {'rows' if left else 'columns'}, got shape {shape}"
         )
     if left:
-        return _reflect(input, scales, input3, bool(transpose))
-    return _reflect(input, scales, input3.mH, not transpose).mH
+        return reflect(input, scales, input3, bool(transpose))
+    return reflect(input, scales, input3.mH, not transpose).mH

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.rows import native
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Scalar
+from dualgrad.core.types import Array, Scalar, Shape
 from dualgrad.ops import promotion
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.indexing.gather import take_along
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.linalg.matrices import diagonals
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
-from dualgrad.ops.shape.joining import cat, stack
+from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.splitting import ALL, subscript
+from dualgrad.ops.shape.views import _reshape
 
 #: The multiplications for which native code is worth loading, up to where BLAS's blocking wins.
 _NATIVE_WORK = range(2**10, 2**28)
@@ -197,14 +203,13 @@ def addbmm(
 ) -> Tensor:
     """`beta * input + alpha * (batch1 @ batch2).sum(0)`, for two batches of matrices."""
     _check_ranks("addbmm", (batch1, batch2), 3, 3)
-    if batch1.shape[::2] != batch2.shape[:2]:
+    (count, rows, inner), right = batch1._data.shape, batch2._data.shape
+    if (count, inner) != right[:2]:
         raise RuntimeError(
-            f"addbmm: expected shapes (b, n, k) and (b, k, m), got {batch1._data.shape} and "
-            f"{batch2._data.shape}"
+            f"addbmm: expected shapes (b, n, k) and (b, k, m), got {batch1._data.shape} and {right}"
         )
-    product = _fixed_product(
-        "addbmm", batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), 2, 2
-    )
+    beside = batch1.transpose(0, 1).reshape(rows, count * inner)
+    product = _fixed_product("addbmm", beside, batch2.reshape(count * inner, right[2]), 2, 2)
     return _accumulate("addbmm", input, product, beta, alpha)
 
 
@@ -220,14 +225,29 @@ def addr(
     return _accumulate("addr", input, outer(vec1, vec2), beta, alpha)
 
 
+@functools.lru_cache(256)
+def _interleaved(left: Shape, right: Shape) -> tuple[Shape, Shape, Shape]:
+    """Two shapes spread out so that their dimensions alternate, and the shape of the blocks."""
+    ndim = max(len(left), len(right))
+    left, right = ((1,) * (ndim - len(shape)) + shape for shape in (left, right))
+    return (
+        tuple([n for size in left for n in (size, 1)]),
+        tuple([n for size in right for n in (1, size)]),
+        tuple([m * n for m, n in zip(left, right, strict=True)]),
+    )
+
+
 @operator(METHOD | OUT)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block `x * other` for each element `x` of `input`."""
-    ndim = max(input.ndim, other.ndim)
-    left, right = ((1,) * (ndim - x.ndim) + x._data.shape for x in (input, other))
-    spread = input.reshape([n for size in left for n in (size, 1)])
-    blocks = spread * other.reshape([n for size in right for n in (1, size)])
-    return blocks.reshape([m * n for m, n in zip(left, right, strict=True)])
+    left, right, shape = _interleaved(input._data.shape, other._data.shape)
+    return (_reshape(input, left) * _reshape(other, right)).reshape(shape)
+
+
+@table
+def _cyclic(dim: int, ndim: int) -> Array:
+    """The index that picks the next of three coordinates."""
+    return np.array([1, 2, 0], np.int64).reshape(shapes.resized((1,) * ndim, dim, 3))
 
 
 @operator(OUT, names="linalg.cross")
@@ -242,9 +262,11 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
             f"got shapes {left} and {right}"
         )
     promotion.same_dtype("cross", input, other)
-    shapes.broadcast("cross", left, right)
-    (a, b, c), (x, y, z) = input.unbind(dim), other.unbind(dim)
-    return stack([b * z - c * y, c * x - a * z, a * y - b * x], dim)
+    if left != right:
+        shapes.broadcast("cross", left, right)
+    turn = _cyclic(dim, len(left))
+    turned = input * take_along(other, turn, dim) - take_along(input, turn, dim) * other
+    return take_along(turned, turn, dim)
 
 
 @operator(METHOD | OUT)
@@ -252,7 +274,8 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
     if dim is None:
-        dim = input.shape.index(3) if 3 in input.shape else -1
+        shape = input._data.shape
+        dim = shape.index(3) if 3 in shape else -1
     return linalg_cross(input, other, dim=dim)
 
 
@@ -260,7 +283,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     _check_ranks("trace", (input,), 2)
-    return diagonals(input).sum()
+    return diagonals(input).sum(0)
 
 
 @operator(names="linalg.diagonal")

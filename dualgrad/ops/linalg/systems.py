@@ -17,13 +17,14 @@ from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 
 @primitive(BROADCASTING)
-def _solve(input: Array, other: Array, caller: str) -> Array:
+def solve(input: Array, other: Array, caller: str) -> Array:
+    """`X` such that `input @ X = other`."""
     return solve_by_elimination(input, other, caller)
 
 
 def invert(input: Tensor, caller: str = "") -> Tensor:
     """The inverses of matrices that are known to be square."""
-    return _solve(input, identity_like(input), caller)
+    return solve(input, identity_like(input), caller)
 
 
 def _solution(name: str, A: Tensor, B: Tensor, left: bool, check: bool) -> Tensor:
@@ -31,14 +32,14 @@ def _solution(name: str, A: Tensor, B: Tensor, left: bool, check: bool) -> Tenso
         if not left:
             raise RuntimeError(f"{name}: left=False needs B as a matrix; pass B.unsqueeze(-2)")
         check_system(name, A, columns := B.unsqueeze(-1))
-        return _solve(A, columns, name if check else "").squeeze(-1)
+        return solve(A, columns, name if check else "").squeeze(-1)
     check_system(name, A, B, left)
     caller = name if check else ""
-    return _solve(A, B, caller) if left else _solve(A.mT, B.mT, caller).mT
+    return solve(A, B, caller) if left else solve(A.mT, B.mT, caller).mT
 
 
 @operator(OUT, names="linalg.solve")
-def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Solve `A @ X = B` or, unless `left`, `X @ A = B`. `B` may be a vector for each matrix."""
     return _solution("linalg.solve", A, B, left, True)
 

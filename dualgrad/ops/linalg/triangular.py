@@ -37,7 +37,7 @@ def _substitute(input: Array, other: Array, upper: bool, unitriangular: bool) ->
 
 
 @primitive(BROADCASTING)
-def _solve_triangular(input: Array, other: Array, upper: bool, unitriangular: bool) -> Array:
+def solve_triangular(input: Array, other: Array, upper: bool, unitriangular: bool) -> Array:
     """`X` such that `input @ X = other`. It reads one triangle of `input`."""
     if count(input) > 2 * input.shape[-1] and other.shape[-2] * other.shape[-1] <= 256:
         return _substitute(input, other, upper, unitriangular)  # Fewer calls than one for each.
@@ -77,7 +77,7 @@ def _cholesky(input: Array, caller: str) -> Array:
 
 
 @operator(OUT, names="linalg.solve_triangular")
-def solve_triangular(
+def linalg_solve_triangular(
     input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Tensor:
     """Solve `input @ X = B` or, unless `left`, `X @ input = B`, for a triangular matrix.
@@ -86,8 +86,8 @@ def solve_triangular(
     """
     check_system("linalg.solve_triangular", input, B, left)
     if left:
-        return _solve_triangular(input, B, bool(upper), bool(unitriangular))
-    return _solve_triangular(input.mT, B.mT, not upper, bool(unitriangular)).mT
+        return solve_triangular(input, B, bool(upper), bool(unitriangular))
+    return solve_triangular(input.mT, B.mT, not upper, bool(unitriangular)).mT
 
 
 @operator(METHOD | OUT)
@@ -101,7 +101,7 @@ def triangular_solve(
     """The older form of `linalg.solve_triangular`: the right-hand side first, and a copy of `A`."""
     check_system("triangular_solve", A, input)
     matrix = A.mT if transpose else A
-    solution = _solve_triangular(matrix, input, bool(upper) != bool(transpose), bool(unitriangular))
+    solution = solve_triangular(matrix, input, bool(upper) != bool(transpose), bool(unitriangular))
     shape = solution._data.shape[:-2] + A._data.shape[-2:]
     return TriangularSolution(solution, expanded(A, shape).clone())
 
@@ -141,7 +141,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     """Solve `A @ X = input`, given the Cholesky factor of `A`. Only its triangle is read."""
     check_system("cholesky_solve", input2, input)
     lower, higher = (input2.mH, input2) if upper else (input2, input2.mH)
-    return _solve_triangular(higher, _solve_triangular(lower, input, False, False), True, False)
+    return solve_triangular(higher, solve_triangular(lower, input, False, False), True, False)
 
 
 @operator(METHOD | OUT)
@@ -150,5 +150,5 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     check_square("cholesky_inverse", input)
     message = "cholesky_inverse: the factor is singular, since its diagonal holds a zero"
     require(diagonals(input) != 0, LinAlgError, message)
-    root = _solve_triangular(input.mH if upper else input, identity_like(input), False, False)
+    root = solve_triangular(input.mH if upper else input, identity_like(input), False, False)
     return _matmul(root.mH, root)

@@ -9,6 +9,7 @@ from dualgrad.ops.reduction import (
     log_space,
     logic,
     norms,
+    quantiles,
     scans,
     sorting,
     statistics,

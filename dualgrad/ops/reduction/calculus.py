@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints, resized, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Operand, Scalar
@@ -115,6 +116,11 @@ def gradient(
     return tuple([_slope(input, h, d, edge_order) for h, d in zip(spacing, dims, strict=True)])
 
 
+@fused()
+def _trapezoids(before: Tensor, after: Tensor, half_width: Operand) -> Tensor:
+    return (before + after) * half_width
+
+
 def _areas(
     name: str, y: Tensor, x: Tensor | None, dx: Scalar | None, dim: int
 ) -> tuple[Tensor, int]:
@@ -138,8 +144,7 @@ def _areas(
                 f"got shape {x._data.shape}"
             )
         y, half = y.to(dtype), _steps(x, wrap_dim(name, from_end, x.ndim)).to(dtype) / 2
-    before, after = _neighbours(y, dim)
-    return (before + after) * half, from_end
+    return _trapezoids(*_neighbours(y, dim), half), from_end
 
 
 @operator(names="trapezoid trapz")

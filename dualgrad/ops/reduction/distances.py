@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -27,7 +27,8 @@ _MODES = {
     "use_mm_for_euclid_dist": True,
     "donot_use_mm_for_euclid_dist": False,
 }
-_METRICS: dict[float, Any] = {1: "cityblock", 2: "euclidean", math.inf: "chebyshev"}
+_METRICS: dict[float, Literal["cityblock", "euclidean", "chebyshev"]]
+_METRICS = {1: "cityblock", 2: "euclidean", math.inf: "chebyshev"}
 
 
 def row_blocks(rows: int, others: Shape) -> list[slice]:

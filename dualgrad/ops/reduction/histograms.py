@@ -20,6 +20,7 @@ from dualgrad.ops.creation.factories import _full
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.indexing.gather import add_along, flattened
+from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.indexing.searching import count_below
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.arguments import check_floating
@@ -42,12 +43,21 @@ class Histogramdd(NamedTuple):
     bin_edges: tuple[Tensor, ...]
 
 
+def _counts(lanes: Array, size: int) -> Array:
+    """How often each of `size` integers occurs in each lane."""
+    *outer, _ = lanes.shape
+    total = math.prod(outer) * size
+    places = lanes + (np.arange(math.prod(outer)) * size).reshape(*outer, 1) if outer else lanes
+    return np.bincount(places.ravel(), minlength=total).reshape(*outer, size)
+
+
 def _tally(name: str, index: Tensor, size: int, weights: Tensor | None, dtype: DType) -> Tensor:
     """Adds up in 64 bits, since single precision stops counting at 2 ** 24."""
-    wide = dtypes.int64 if weights is None else dtypes.float64
-    check_fits(name, (size,), wide)
-    values = _full(index._data.shape, 1, wide) if weights is None else weights.to(wide)
-    return promotion.convert(add_along(_full((size,), 0, wide), index, values, 0), dtype)
+    check_fits(name, (size,), dtypes.int64)
+    if weights is None:
+        return promotion.convert(search_lanes(index, 0, _counts, (size,)), dtype)
+    totals = add_along(_full((size,), 0, dtypes.float64), index, weights.double(), 0)
+    return promotion.convert(totals, dtype)
 
 
 @operator(METHOD)
@@ -74,51 +84,60 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return _tally("bincount", input.long(), max(most + 1, minlength), weights, dtype)
 
 
-def _outer_edges(name: str, values: Array, limits: Limits, margin: float) -> Array:
-    """A pair for each lane, in double precision, and moved apart by a margin if they coincide."""
-    pairs = np.empty((*values.shape[:-1], 2))
+# These kernels take their lanes along the first dimension. What each lane has one of then
+# broadcasts as it is, and for a single lane is a number, whose arithmetic is cheap.
+
+
+def _outer_edges(name: str, values: Array, limits: Limits, margin: float) -> tuple[Array, Array]:
+    """In double precision, and moved apart by a margin if they coincide."""
+    zero = np.zeros(values.shape[1:])[()]
     if limits is None and values.size:
-        pairs[..., 0], pairs[..., 1] = np.minimum.reduce(values, -1), np.maximum.reduce(values, -1)
+        low, high = np.minimum.reduce(values) + zero, np.maximum.reduce(values) + zero
     else:
-        pairs[...] = limits or (0, 1)
-    widths = pairs[..., 1:] - pairs[..., :1]
-    if np.count_nonzero(np.isfinite(widths)) < widths.size:
+        low, high = (zero + limit for limit in limits or (0, 1))
+    if np.count_nonzero(~(high - low < math.inf)):
         raise RuntimeError(f"{name}: the elements have no finite range; pass one")
-    if np.count_nonzero(widths) < widths.size:
+    if np.count_nonzero(same := low == high):
         # Edges that move are rounded as they will be shown, so that the bins between are even.
-        np.copyto(pairs, np.add(pairs, (-margin, margin)).astype(values.dtype), where=widths == 0)
-    return pairs
+        low = np.where(same, (low - margin).astype(values.dtype), low)
+        high = np.where(same, (high + margin).astype(values.dtype), high)
+    return low, high
 
 
-def _by_arithmetic(values: Array, pairs: Array, bins: int) -> Array:
-    """The bin of each value in the range, in the precision of the pairs, and some bin otherwise."""
-    room = float(np.finfo(pairs.dtype).max) / (2 * bins)
-    if np.count_nonzero(np.abs(pairs) > room):  # A power of two prevents overflow, and is exact.
-        values, pairs = (x * 0.5 ** (bins.bit_length() + 1) for x in (values, pairs))
-    low = pairs[..., :1]
-    index = ((values - low) * bins / (pairs[..., 1:] - low)).astype(np.int64)
+def _by_arithmetic(values: Array, low: Array, high: Array, bins: int) -> Array:
+    """The bin of each value in the range, in the limits' precision, and some bin otherwise."""
+    if np.count_nonzero((high - low) * bins == math.inf):  # A power of two changes no rounding.
+        values, low, high = (x * 0.5 ** (bins.bit_length() + 1) for x in (values, low, high))
+    index = ((values - low) * bins / (high - low)).astype(np.int64)
     return np.minimum(np.maximum(index, 0, out=index), bins - 1, out=index)
 
 
-@primitive(ALONG_DIMS, differentiable=False)
-def _even_bins(values: Array, bins: int, limits: Limits, name: str) -> tuple[Array, Array]:
-    """For the last dimension: the edges, and the bin of each value, or `bins` if it has none."""
-    pairs = _outer_edges(name, values, limits, 1 if name == "histc" else 0.5)
-    shown = pairs.astype(values.dtype)
-    inside = (values >= shown[..., :1]) & (values <= shown[..., 1:])
-    if name == "histc":  # It shows no inner edges, so its arithmetic defines them.
-        return shown, np.where(inside, _by_arithmetic(values, shown, bins), bins)
-    low, high = pairs[..., :1], pairs[..., 1:]
-    edges = (low + np.arange(bins + 1) * ((high - low) / bins)).astype(values.dtype)
-    edges[..., -1] = shown[..., 1]
-    # Arithmetic is faster than a search, but wrong where the edges round.
-    index, last, ends = _by_arithmetic(values, pairs, bins), values.ndim - 1, edges[..., 1:].copy()
-    ends[..., -1] = np.inf
-    while np.count_nonzero(early := inside & (values < kernels.take(edges, index, last))):
+def _corrected(index: Array, values: Array, inside: Array, edges: Array) -> Array:
+    """Arithmetic is faster than a search, but wrong where the edges round."""
+    ends = edges[1:].copy()
+    ends[-1] = np.inf
+    while np.count_nonzero(early := inside & (values < kernels.take(edges, index, 0))):
         index -= early
-    while np.count_nonzero(late := inside & (values >= kernels.take(ends, index, last))):
+    while np.count_nonzero(late := inside & (values >= kernels.take(ends, index, 0))):
         index += late
-    return edges, np.where(inside, index, bins)
+    return index
+
+
+@primitive(ALONG_DIMS, differentiable=False)
+def _even_bins(input: Array, bins: int, limits: Limits, name: str) -> tuple[Array, Array]:
+    """For the last dimension: the edges, and the bin of each value, or `bins` if it has none."""
+    values = input.T
+    low, high = _outer_edges(name, values, limits, 1 if name == "histc" else 0.5)
+    first, last = values.dtype.type(low), values.dtype.type(high)
+    inside = (values >= first) & (values <= last)
+    if name == "histc":  # It shows no inner edges, so its arithmetic defines them.
+        edges, index = np.array([first, last]), _by_arithmetic(values, first, last, bins)
+    else:
+        steps = np.multiply.outer(np.arange(bins + 1.0), (high - low) / bins)
+        edges = (low + steps).astype(values.dtype)
+        edges[-1] = last
+        index = _corrected(_by_arithmetic(values, low, high, bins), values, inside, edges)
+    return np.ascontiguousarray(edges.T), np.ascontiguousarray(np.where(inside, index, bins).T)
 
 
 def _binned(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
@@ -45,6 +46,16 @@ def _nonzero_total(total: Tensor, top: Tensor) -> Tensor:
     return where(top == -math.inf, 1, total)
 
 
+@fused()
+def _scaled_exp(input: Tensor, top: Tensor) -> Tensor:
+    return (input - _finite(top)).exp()
+
+
+@fused()
+def _rescaled_log(total: Tensor, top: Tensor) -> Tensor:
+    return _nonzero_total(total, top).log() + top
+
+
 @operator(METHOD | OUT, names="logsumexp special.logsumexp")
 @numpy_keywords
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
@@ -56,9 +67,8 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     if 0 in input._data.shape:
         return input.sum(dims, keepdim).log()
     top = input.detach().real.amax(dims, True)
-    total = (input - _finite(top)).exp().sum(dims, keepdim)
-    top = top if keepdim else _reshape(top, total._data.shape)
-    return _nonzero_total(total, top).log() + top
+    total = _scaled_exp(input, top).sum(dims, keepdim)
+    return _rescaled_log(total, top if keepdim else _reshape(top, total._data.shape))
 
 
 class RunningSums(NamedTuple):

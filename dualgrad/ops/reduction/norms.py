@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
@@ -40,8 +41,8 @@ def euclidean_norm(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """The 2-norm in single or double precision, even where the squares are out of range."""
     sizes = np.abs(input) if input.dtype.kind == "c" else input
     total = _sum_of_squares(sizes, dims, keepdim)
-    least, most = extremes(total) if input.size else (1, 1)
-    if least > _TOO_SMALL[sizes.itemsize] and most < math.inf:
+    least, most = extremes(total) if total.ndim and input.size else (total, total)
+    if not input.size or (least > _TOO_SMALL[sizes.itemsize] and most < math.inf):
         return np.sqrt(total)
     _, exponent = np.frexp(reduce_array(np.maximum, np.abs(sizes), dims, True))
     total = _sum_of_squares(np.ldexp(sizes, -exponent), dims, keepdim)
@@ -150,6 +151,13 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return p_norm("dist", input - other, p, None, False)
 
 
+@fused()
+def _shortening(norms: Tensor, limit: float) -> Tensor:
+    too_long = norms > limit
+    # The margin keeps rounding from leaving a slice just above the limit.
+    return where(too_long, limit / (where(too_long, norms, 1) + 1e-7), 1)
+
+
 @operator(METHOD | INPLACE | OUT)
 @numpy_keywords
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
@@ -160,6 +168,4 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
         raise RuntimeError(f"renorm: needs at least 2 dimensions, got shape {input._data.shape}")
     dim = wrap_dim("renorm", dim, input.ndim)
     norms = p_norm("renorm", input, p, [d for d in range(input.ndim) if d != dim], True)
-    too_long = norms > maxnorm
-    # The margin keeps rounding from leaving a slice just above the limit.
-    return input * where(too_long, maxnorm / (where(too_long, norms, 1) + 1e-7), 1)
+    return input * _shortening(norms, maxnorm)

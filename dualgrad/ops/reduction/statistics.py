@@ -1,26 +1,25 @@
-"""Variances, covariances and quantiles."""
+"""Variances and covariances."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import traceback
 import warnings
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import kept, wrap_dims
+from dualgrad.core.shapes import wrap_dims
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Dims
+from dualgrad.core.types import Dims, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
-from dualgrad.ops.indexing.gather import take_along
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.reduction.arguments import check_floating, check_inexact
+from dualgrad.ops.reduction.arguments import check_inexact
 from dualgrad.ops.reduction.norms import euclidean_norm, squared_magnitude
 from dualgrad.ops.reduction.sums import _sum
 from dualgrad.ops.registry import METHOD, OUT, operator
-from dualgrad.ops.shape.splitting import ALL, subscript
+from dualgrad.ops.shape.splitting import ALL, Key, subscript
 
 
 def _warn_no_freedom(name: str, count: int, correction: float) -> None:
@@ -34,39 +33,45 @@ def _warn_no_freedom(name: str, count: int, correction: float) -> None:
     )
 
 
-def _spread(
+@functools.lru_cache(256)
+def _observations(shape: Shape, dims: Shape) -> tuple[int, Key]:
+    """How many lie along some dimensions, and the key of the first."""
+    first = [slice(1) if d in dims else ALL for d in range(len(shape))]
+    return math.prod([shape[d] for d in dims]), (*first, ...)
+
+
+def _moments(
     name: str,
     input: Tensor,
     dim: Dims | None,
     unbiased: bool | None,
     keepdim: bool,
     correction: float | None,
-) -> Tensor:
-    """The variance or, if the name starts with `std`, its root."""
-    check_inexact(name, input.dtype)
-    if input.dtype.is_half:
-        return _spread(name, input.to(input.dtype.wide), dim, unbiased, keepdim, correction).to(
-            input.dtype.to_real()
-        )
+) -> tuple[Tensor, ...]:
+    """What the name lists: the variance or its root, and perhaps the mean."""
+    check_inexact(name, dtype := input.dtype)
+    if dtype.is_half:
+        spread, *mean = _moments(name, input.to(dtype.wide), dim, unbiased, keepdim, correction)
+        return spread.to(dtype.to_real()), *[each.to(dtype) for each in mean]
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
     elif unbiased is not None:
         raise TypeError(f"{name}: pass correction or unbiased, not both")
-    shape = input._data.shape
-    dims = wrap_dims(name, dim, len(shape))
-    count = math.prod([shape[d] for d in dims])
+    dims = wrap_dims(name, dim, input._data.ndim)
+    count, first = _observations(input._data.shape, dims)
     if count <= correction:
         _warn_no_freedom(name, count, correction)
     freedom = max(count - correction, 0)
     # Measured from one of them, equal elements deviate by exactly 0 however their mean rounds.
-    first = (*[slice(1) if d in dims else ALL for d in range(len(shape))], ...)
     offsets = input - subscript(input.detach(), first)
     deviations = offsets - _sum(offsets, dims, True) / count
     if name.startswith("std"):
-        return euclidean_norm(deviations, dims, keepdim) / math.sqrt(freedom)
-    return _sum(squared_magnitude(deviations), dims, keepdim) / freedom
+        spread = euclidean_norm(deviations, dims, keepdim) / math.sqrt(freedom)
+    else:
+        spread = _sum(squared_magnitude(deviations), dims, keepdim) / freedom
+    return (spread, _sum(input, dims, keepdim) / count) if name.endswith("mean") else (spread,)
 
 
 @operator(METHOD | OUT)
@@ -83,7 +88,7 @@ def var(
 
     The correction is 1 by default, and 0 with `unbiased=False`.
     """
-    return _spread("var", input, dim, unbiased, keepdim, correction)
+    return _moments("var", input, dim, unbiased, keepdim, correction)[0]
 
 
 @operator(METHOD | OUT)
@@ -97,7 +102,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`. Where all elements are equal, its gradient is 0."""
-    return _spread("std", input, dim, unbiased, keepdim, correction)
+    return _moments("std", input, dim, unbiased, keepdim, correction)[0]
 
 
 @operator()
@@ -109,10 +114,9 @@ def var_mean(
     keepdim: bool = False,
     *,
     correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """`var` and `mean` together."""
-    spread = _spread("var_mean", input, dim, unbiased, keepdim, correction)
-    return spread, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+    return _moments("var_mean", input, dim, unbiased, keepdim, correction)
 
 
 @operator()
@@ -124,10 +128,9 @@ def std_mean(
     keepdim: bool = False,
     *,
     correction: float | None = None,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """`std` and `mean` together."""
-    spread = _spread("std_mean", input, dim, unbiased, keepdim, correction)
-    return spread, input.mean(None if isinstance(dim, bool) else dim, keepdim)
+    return _moments("std_mean", input, dim, unbiased, keepdim, correction)
 
 
 def _check_weights(kind: str, weights: Tensor, count: int, category: dtypes.Category) -> None:
@@ -199,86 +202,3 @@ def corrcoef(input: Tensor) -> Tensor:
     directions = deviations / deviations.norm(2, 1, True)
     products = directions @ directions.mH
     return _within_one(products if rows.shape[1] else products + math.nan).squeeze()
-
-
-def _levels(name: str, q: float | Tensor, input: Tensor) -> Tensor:
-    if not isinstance(q, Tensor):
-        if not 0 <= q <= 1:
-            raise RuntimeError(f"{name}: q must be from 0 to 1, got {q}")
-        return promotion.convert(q, input.dtype)
-    promotion.same_dtype(name, input, q)
-    if q.ndim > 1:
-        raise RuntimeError(f"{name}: q must be a number or a vector, got shape {q._data.shape}")
-    require((q >= 0) & (q <= 1), RuntimeError, f"{name}: every q must be from 0 to 1")
-    return q
-
-
-def _interpolated(ranked: Tensor, rank: Tensor, interpolation: str) -> Tensor:
-    """The elements at fractional indices into the last dimension."""
-
-    def at(index: Tensor) -> Tensor:
-        return take_along(ranked, index.long(), ranked.ndim - 1)
-
-    if interpolation == "nearest":
-        return at(rank.round())
-    below, above = rank.detach().floor(), rank.detach().ceil()
-    if interpolation in ("lower", "higher"):
-        return at(below if interpolation == "lower" else above)
-    low, high = at(below), at(above)
-    weight = 0.5 if interpolation == "midpoint" else (rank - below).to(ranked.dtype)
-    # An infinity prevails at any weight, and has no finite difference to interpolate over.
-    infinite = low.isinf() | high.isinf()
-    between = where(infinite, 0, low).lerp(where(infinite, 0, high), weight)
-    return where(infinite, (low + high) / 2, between)
-
-
-def _quantile(
-    name: str, input: Tensor, q: float | Tensor, dim: int | None, keepdim: bool, interpolation: str
-) -> Tensor:
-    check_floating(name, input.dtype)
-    if not input.numel():
-        raise RuntimeError(f"{name}: there are no elements in shape {input._data.shape}")
-    if interpolation not in (known := ("linear", "lower", "higher", "midpoint", "nearest")):
-        raise RuntimeError(f"{name}: interpolation must be one of {known}, got {interpolation!r}")
-    levels, dims = _levels(name, q, input), wrap_dims(name, dim, input.ndim)
-    rows = input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
-    ranked, size = rows.sort().values, rows.shape[-1]
-    # Single precision cannot tell all ranks of a long row apart.
-    fractions = levels.reshape(-1).to(dtypes.float64 if size > 1 << 24 else None)
-    if name == "nanquantile":
-        rank = fractions * ((rows == rows).sum(-1, True) - 1).maximum(0)
-    else:
-        last = ranked[..., -1:]
-        rank = where(last != last, size - 1, fractions * (size - 1))
-    result = _interpolated(ranked, rank, interpolation).movedim(-1, 0)
-    return result.reshape(
-        (*levels.shape, *(kept(input.shape, dims) if keepdim else rows.shape[:-1]))
-    )
-
-
-@operator(METHOD | OUT)
-@numpy_keywords
-def quantile(
-    input: Tensor,
-    q: float | Tensor,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """The value below which the fraction `q` of the elements lies. Several `q` make a first dim."""
-    return _quantile("quantile", input, q, dim, keepdim, interpolation)
-
-
-@operator(METHOD | OUT)
-@numpy_keywords
-def nanquantile(
-    input: Tensor,
-    q: float | Tensor,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
-) -> Tensor:
-    """Like `quantile`, of the elements that are not NaN."""
-    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_ints, resized, wrap_dim, wrap_dims
+from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
 from dualgrad.ops.families import MOVING
@@ -46,27 +46,30 @@ def unpacked(name: str, tensors: Sequence[Any]) -> Sequence[Tensor]:
     return given
 
 
-@operator(OUT, names="cat concat concatenate")
-def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
-    """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
-    _check_sequence("cat", tensors)
+def _joined(name: str, tensors: Sequence[Tensor], dim: int) -> Tensor:
     tensors = _of_one_dtype(tensors)
     parts = [x for x in tensors if x._data.shape != (0,)]
     if not parts:
         return _cat(tensors, 0)
-    dim = existing_dim("cat", parts[0], dim if axis is None else axis)
+    dim = existing_dim(name, parts[0], dim)
     first = parts[0]._data.shape
+    before, after = first[:dim], first[dim + 1 :]
     for part in parts:
         shape = part._data.shape
-        if shape != first and (
-            len(shape) != len(first) or resized(shape, dim, first[dim]) != first
-        ):
+        if len(shape) != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
             position = next(i for i, x in enumerate(tensors) if x is part)
             raise RuntimeError(
-                f"cat: tensor {position} has shape {shape} and the first has {first}; "
+                f"{name}: tensor {position} has shape {shape} and the first has {first}; "
                 f"they may differ only along dim {dim}"
             )
     return _cat(parts, dim)
+
+
+@operator(OUT, names="cat concat concatenate")
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, axis: int | None = None) -> Tensor:
+    """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
+    _check_sequence("cat", tensors)
+    return _joined("cat", tensors, dim if axis is None else axis)
 
 
 @operator(OUT)
@@ -114,26 +117,27 @@ def _all_padded(name: str, tensors: Sequence[Tensor], ndim: int) -> list[Tensor]
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join vectors end to end, or other tensors along their second dimension."""
     parts = _all_padded("hstack", tensors, 1)
-    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+    return _joined("hstack", parts, 0 if parts[0].ndim == 1 else 1)
 
 
 @operator(OUT, names="vstack row_stack")
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their first dimension, with vectors as rows."""
-    return cat(_all_padded("vstack", tensors, 2), 0)
+    return _joined("vstack", _all_padded("vstack", tensors, 2), 0)
 
 
 @operator(OUT)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their third dimension, which `atleast_3d` gives them."""
-    return cat(_all_padded("dstack", tensors, 3), 2)
+    return _joined("dstack", _all_padded("dstack", tensors, 3), 2)
 
 
 @operator(OUT)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their second dimension, with vectors as columns."""
     _check_sequence("column_stack", tensors)
-    return cat([x if x.ndim > 1 else _reshape(x, (x.numel(), 1)) for x in tensors], 1)
+    parts = [x if x.ndim > 1 else _reshape(x, (x.numel(), 1)) for x in tensors]
+    return _joined("column_stack", parts, 1)
 
 
 @operator(METHOD)

@@ -22,19 +22,23 @@ from dualgrad.ops.writes import is_untracked, view_scatter
 Geometry = tuple[Shape, Index]
 
 
-@operator(COPY, names="Tensor.unfold")
-def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
-    shape, dim = input._data.shape, wrap_dim("unfold", dimension, input.ndim)
-    ndim, length = len(shape), shape[dim] if shape else 1
-    size, step = as_ints("unfold", (size, step))
+@functools.lru_cache(256)
+def _windows(shape: Shape, dimension: int, size: int, step: int) -> tuple[Shape, Steps, Index]:
+    ndim, dim = len(shape), wrap_dim("unfold", dimension, len(shape))
+    length = shape[dim] if shape else 1
     if not 0 <= size <= length or step <= 0:
         raise RuntimeError(
             f"unfold: needs a size from 0 to {length} and a positive step, got {size} and {step}"
         )
     steps = [step_along(ndim, d, by=step if d == dim else 1) for d in range(ndim)]
     positions = resized(shape, dim, (length - size) // step + 1) if shape else ()
-    return lattice(input, (*positions, size), (*steps, step_along(ndim, dim)), (0,) * ndim)
+    return (*positions, size), (*steps, step_along(ndim, dim)), (0,) * ndim
+
+
+@operator(COPY, names="Tensor.unfold")
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Windows of `size` elements, `step` apart, whose contents lie along a new last dimension."""
+    return lattice(input, *_windows(input._data.shape, *as_ints("unfold", (dimension, size, step))))
 
 
 def read_strides(name: str, size: Dims, stride: Dims) -> Geometry:
