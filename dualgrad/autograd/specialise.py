@@ -28,7 +28,7 @@ import pkgutil
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -40,10 +40,12 @@ from dualgrad.autograd.table import Entry, Formula, TableError
 from dualgrad.core import aliasing, shapes
 from dualgrad.core.codegen import define, function_source, tuple_source
 from dualgrad.core.dtypes import INEXACT
+from dualgrad.core.modes import current_mode
 from dualgrad.core.node import next_order
 from dualgrad.core.primitive import PRIMITIVES, Primitive
-from dualgrad.core.rows import FEW, Fused, Split
-from dualgrad.core.tensor import wrap
+from dualgrad.core.rows import FEW, Fused, Split, native
+from dualgrad.core.tensor import Tensor, wrap
+from dualgrad.core.types import Array
 
 _METADATA = {"shape": "_data.shape", "ndim": "_data.ndim", "dtype": "dtype"}
 #: The attributes that mean the same on an array as on a tensor.
@@ -79,7 +81,11 @@ class _Uses(ast.NodeTransformer):
         bound = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
         self.names = {node.id for node in variables} - bound
         self.attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-        self.computes = not isinstance(expression, ast.Name)
+        steps = [
+            x for x in nodes if isinstance(x, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call)
+        ]
+        #: How many operators it calls, if its operands are real.
+        self.operators = sum(getattr(getattr(x, "func", x), "attr", "") != "conj" for x in steps)
         self.source = f"{ast.unparse(expression)}  # {formula.place}"
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
@@ -89,6 +95,26 @@ class _Uses(ast.NodeTransformer):
             self.metadata[name] = (owner.id, _METADATA[node.attr])
             return ast.Name(name, ast.Load())
         return self.generic_visit(node)
+
+
+class _WholeFormula(Fused):
+    """A pointwise formula as one native call. See Note [Eager fusion]."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str, formula: Callable[..., Tensor]) -> None:
+        super().__init__(name, lambda tensors, _: [formula(*tensors)], Split(linear=1))
+
+    def recorded(self, *tensors: Tensor) -> Tensor | None:
+        """On tensors, the first of which is the gradient. None for the plain way."""
+        suits = current_mode().eager and getattr(tensors[0]._data, "size", 0) >= FEW
+        return cast("Tensor | None", native().call_formula(self, tensors)) if suits else None
+
+    def plainly(self, *arrays: Array) -> Array:
+        """On arrays, one operator after another."""
+        (result,) = self.function([wrap(np.asarray(x)) for x in arrays], ())
+        assert result is not None
+        return result._data
 
 
 class Specialised:
@@ -103,11 +129,11 @@ class Specialised:
         self.on_tensors: dict[str, Any] = {}
         self.on_arrays: dict[str, Any] | None = {}
         #: The text that computes each formula on tensors, and on arrays.
-        self._sources = {formula: uses.source for formula, uses in self.uses.items()}
+        self._sources: dict[Formula, str] = {}
         self._array_sources: dict[Formula, str] = {}
         for formula, uses in self.uses.items():
             kernels = self._resolve(formula, uses, {*self.slots, "grad", "needs"})
-            self._put_on_arrays(formula, uses, kernels)
+            self._write(formula, uses, kernels)
 
         self.capture = define("capture", self._capture_source(), {})
         self.vjp = define("vjp", self._vjp_source(self._sources), self.on_tensors)
@@ -136,23 +162,27 @@ class Specialised:
             self.on_tensors[name], kernels[name] = for_tensors, for_arrays
         return kernels
 
-    def _put_on_arrays(self, formula: Formula, uses: _Uses, kernels: dict[str, Any]) -> None:
-        """A pointwise formula is one native call. See Note [Eager fusion]."""
-        source, names = uses.source, ["grad", *(x for x in self.tensors if x in uses.names)]
+    def _write(self, formula: Formula, uses: _Uses, kernels: dict[str, Any]) -> None:
+        """Settle the text that computes a formula on tensors, and on arrays."""
+        on_tensors = on_arrays = uses.source
         has_kernels = None not in kernels.values() and uses.attributes <= _ARRAY_ATTRIBUTES
-        if self.primitive.fused and "needs" not in uses.names and uses.computes:
-            text = function_source("formula", names, [f"return {source}"])
-            function, arguments = define("formula", text, self.on_tensors), ", ".join(names)
-            fused, plain = f"_fused_{formula.operands[0]}", f"_plain_{formula.operands[0]}"
-            kernels[fused] = Fused(lambda tensors, _: [function(*tensors)], Split(linear=1))
-            kernels[plain] = lambda *arrays: function(*[wrap(np.asarray(x)) for x in arrays])._data
-            suits = f"grad.size >= {FEW} and (_found := {fused}.run({arguments})) is not None"
-            source = f"_found if {suits} else {source if has_kernels else f'{plain}({arguments})'}"
+        if self.primitive.fused and "needs" not in uses.names and uses.operators:
+            names = ["grad", *(x for x in self.tensors if x in uses.names)]
+            text = function_source("formula", names, [f"return {uses.source}"])
+            name, arguments = f"_{formula.operands[0]}_formula", f"({', '.join(names)})"
+            whole = _WholeFormula(self.primitive.name, define("formula", text, self.on_tensors))
+            self.on_tensors[name] = kernels[name] = whole
+            found = f"(_found := {name}.run{arguments}) is not None"
+            plain = uses.source if has_kernels else f"{name}.plainly{arguments}"
+            on_arrays = f"_found if grad.size >= {FEW} and {found} else {plain}"
+            if uses.operators > 1:
+                found = f"(_found := {name}.recorded{arguments}) is not None"
+                on_tensors = f"_found if {found} else {uses.source}"
         elif not has_kernels or self.primitive.multiple:
             self.on_arrays = None
+        self._sources[formula], self._array_sources[formula] = on_tensors, on_arrays
         if self.on_arrays is not None:
             self.on_arrays |= kernels
-            self._array_sources[formula] = source
 
     def _is_several(self, name: str) -> bool:
         return self.primitive.multiple if name == "result" else self.primitive.variadic

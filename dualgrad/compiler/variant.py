@@ -23,6 +23,7 @@ from dualgrad.compiler.trace.state import State
 from dualgrad.core import node as tape
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.codegen import define, function_source
+from dualgrad.core.tensor import offset_of, wrap
 from dualgrad.core.types import Array
 
 Variant = Callable[[Any, Any, Any], Any]
@@ -58,6 +59,9 @@ def _guard_tensor(state: State, seen: Seen) -> None:
     else:
         differs = f"{name}._node is None or {is_leaf}"
     source.miss_if(f"{differs} or {name}._tags", f"the history of {seen.label} changed")
+    if state.tracer.read_offsets:
+        moved = f"{source.constant(offset_of)}({name}) != {offset_of(wrap(seen.array))}"
+        source.miss_if(moved, f"{seen.label} starts elsewhere in its memory")
 
 
 def compiled_variant(

@@ -122,6 +122,9 @@ class Ground(Interpreter):
     def untraceable(self, what: str) -> None:
         """Hear of something that a trace could not repeat, such as reading a tensor's value."""
 
+    def reads_offset(self) -> None:
+        """Hear that what follows depends on where in its memory a tensor starts."""
+
     def before_backward(self, roots: Sequence[Node], targets: Sequence[Node] | None) -> None:
         """Hear that a backward pass on the ordinary tape is about to start."""
 

@@ -111,7 +111,7 @@ class Primitive:
     def fused(self) -> Fused | None:
         """The native code of a pointwise kernel. See Note [Eager fusion]."""
         if self.family.is_pointwise and not (self.params or self.own_table):
-            return Fused(lambda tensors, _: [self.call(*tensors)], Split())
+            return Fused(self.name, lambda tensors, _: [self.call(*tensors)], Split())
         return None
 
     @cached_property

@@ -59,20 +59,24 @@ class Split:
 
 
 class Fused:
-    """`run(*arrays)` gives a function's result, a tuple of several, or None for the plain way."""
+    """`run(*arrays)` gives a function's result, a tuple of several, or None for the plain way.
 
-    __slots__ = ("function", "key", "known", "numbers", "run", "split")
+    Among several, a result may be None, as a gradient that does not exist is.
+    """
+
+    __slots__ = ("function", "key", "known", "name", "numbers", "run", "split")
 
     def __init__(
         self,
-        function: Callable[..., Sequence[Tensor]],
+        name: str,
+        function: Callable[..., Sequence[Tensor | None]],
         split: Split,
         key: Hashable = None,
         numbers: Sequence[float] = (),
     ) -> None:
         #: It takes tensors and `numbers`. Those with one `key` differ only in their numbers.
         self.function, self.key, self.numbers = function, key or function, numbers
-        self.split = split
+        self.name, self.split = name, split
         self.known: dict[object, Callable[..., Any]] = {}
         self.run: Callable[..., Any] = lambda *arrays: native().specialise(self, *arrays)
 

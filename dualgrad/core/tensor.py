@@ -113,7 +113,6 @@ class Tensor(TensorMethods):
 
     def storage_offset(self) -> builtins.int:
         """The distance in elements from the start of the memory to the first element."""
-        current_mode().ground.untraceable("storage_offset()")
         return offset_of(self)
 
     def data_ptr(self) -> builtins.int:
@@ -274,7 +273,8 @@ def physical(tensor: Tensor) -> Tensor:
 
 
 def offset_of(tensor: Tensor) -> int:
-    """`storage_offset()`. A trace does not guard it, so use only differences between aliases."""
+    """`storage_offset()`."""
+    current_mode().ground.reads_offset()
     array = physical(tensor)._data
     return (address(array) - address(owner(array))) // int(array.itemsize)
 

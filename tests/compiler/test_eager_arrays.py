@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import dualgrad as dg
-from dualgrad.compiler import blocks, eager
+from dualgrad.compiler import eager
+from dualgrad.compiler.eager import blocks
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.rows import Fused, Rows, Split, fused
 from tests.helpers import assert_close, in_numpy
@@ -118,6 +119,30 @@ def test_a_pointwise_composite_with_several_results(used):
         assert_close(got, results())
 
 
+@pytest.mark.parametrize("name", ["tanh", "relu", "abs", "softplus", "gelu", "atan2", "div"])
+def test_fused_gradients_have_gradients_of_any_order(name):
+    function = getattr(dg, name, None) or getattr(dg.functional, name)
+    count = 2 if name in ("atan2", "div") else 1
+    args = [dg.randn(4, 5, dtype=dg.float64, requires_grad=True) for _ in range(count)]
+
+    def derivatives():
+        found = [function(*args)]
+        for _ in range(3):
+            found.append(sum(dg.autograd.grad(found[-1].sin().sum(), args, create_graph=True)))
+        return found, dg.autograd.grad(found[-1].sum(), args)
+
+    got = derivatives()
+    with in_numpy():
+        assert_close(got, derivatives(), 1e-7)
+
+
+def test_a_fused_gradient_sends_no_zeros_where_nothing_depends():
+    x, weight = (dg.zeros(20, requires_grad=True) for _ in range(2))
+    root = x.sqrt()
+    (slope,) = dg.autograd.grad(root.relu(), root, weight, create_graph=True)
+    assert dg.autograd.grad(slope.sum(), (x, weight), allow_unused=True)[0] is None
+
+
 def test_a_result_has_the_shape_of_what_it_depends_on():
     apart = fused()(lambda x, y: (x + 1, x * y))
     assert [z.shape for z in apart(dg.ones(3, 1), dg.ones(4))] == [(3, 1), (3, 4)]
@@ -147,7 +172,7 @@ def test_numbers_and_settings_are_not_mistaken_for_each_other():
 
 
 def test_more_signatures_than_are_chained():
-    double = Fused(lambda tensors, _: [tensors[0] * 2], Split(1, 1, 64))
+    double = Fused("double", lambda tensors, _: [tensors[0] * 2], Split(1, 1, 64))
     for width in [*range(1, blocks.MAX_CHAINED + 3)] * 2:
         np.testing.assert_array_equal(double.run(np.ones((3, width))), np.full((3, width), 2.0))
 

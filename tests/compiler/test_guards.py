@@ -274,3 +274,13 @@ def test_attributes_that_a_template_reads():
         lambda x: {"sin": x.sin(), "cos": x.cos()}[TEMPLATE.format(settings)],
         lambda: setattr(settings, "mode", "cos"),
     )
+
+
+def test_where_a_tensor_starts_is_guarded_once_it_is_read():
+    def function(x, values):
+        return x.as_strided_scatter(values, (2,), (1,), 2) + x.storage_offset()
+
+    compiled, whole = dg.compile(function, fullgraph=True), dg.arange(8.0)
+    for start in (0, 2, 1, 0):
+        args = whole[start : start + 4], dg.full((2,), -1.0)
+        assert compiled(*args).tolist() == function(*args).tolist()

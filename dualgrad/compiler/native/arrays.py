@@ -92,12 +92,15 @@ class Builtin(Function):
         made = self.call(allocate, "ptr", *arguments, self.constant("i32", 0), null)
         return ArrayObject(self.checked(made, holder))
 
+    def none(self) -> Value:
+        """A new reference to None."""
+        none = self._preamble.word(_NONE, "ptr")
+        self.call("Py_IncRef", "void", none)
+        return none
+
     def decline_if(self, condition: Value) -> None:
-        """Return None."""
         with self.when(condition):
-            none = self._preamble.word(_NONE, "ptr")
-            self.call("Py_IncRef", "void", none)
-            self.ret(none)
+            self.ret(self.none())
 
     def pass_on_if(self, condition: Value) -> None:
         """Return what the function that was given as `otherwise` makes of the arguments."""

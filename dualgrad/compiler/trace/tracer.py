@@ -72,7 +72,7 @@ class Tracer(Ground):
         self._windows: dict[int, tuple[weakref.ref[Array], _Window]] = {}
         #: The input for each varying number that became an operand, by its name in the guards.
         self.numbers: dict[str, Node] = {}
-        self.went_backward = False
+        self.went_backward = self.read_offsets = False
         #: How to undo the writes to inputs and the random draws; None after any other effect.
         self.undo: dict[Any, Callable[[], Any]] | None = {}
         self._inputs: dict[Buffer, Array] = {}
@@ -80,6 +80,9 @@ class Tracer(Ground):
 
     def untraceable(self, what: str) -> None:
         self.obstacle = self.obstacle or (what, users_line(sys._getframe()))
+
+    def reads_offset(self) -> None:
+        self.read_offsets = True
 
     def is_older(self, node: tape.Node) -> bool:
         """Whether a tape node was there before the trace."""

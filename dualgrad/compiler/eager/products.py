@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.compiler.eager.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
 from dualgrad.compiler.native import arrays, jit, threads
 from dualgrad.compiler.native.ir import Value, scalar_of
 from dualgrad.compiler.native.kernel import Kernel, Target
 from dualgrad.compiler.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Tiling
-from dualgrad.compiler.native.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
 
 #: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
 THIN = 3

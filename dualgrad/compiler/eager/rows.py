@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualgrad.compiler.eager.walks import MAX_DIMS, SLACK, WALK_WORDS, Walk, copy_bytes
 from dualgrad.compiler.native import arrays, jit, threads
 from dualgrad.compiler.native.elementwise import FAILED
 from dualgrad.compiler.native.ir import Function, Value
 from dualgrad.compiler.native.kernel import Kernel, Target
-from dualgrad.compiler.native.walks import MAX_DIMS, SLACK, WALK_WORDS, Walk, copy_bytes
 from dualgrad.core.types import Shape
 
 
@@ -38,7 +38,7 @@ class Operand(NamedTuple):
     dtype: np.dtype[Any]
     #: Of one row, or of the whole if there are no rows.
     shape: Shape
-    #: Where a constant lies.
+    #: Where a constant lies in memory, or a result among the results.
     address: int = 0
 
 
@@ -70,6 +70,7 @@ _TABLE, _TOTAL, _WALKS = range(3)
 def over_rows(
     kernel: jit.Code | None,
     operands: Sequence[Operand],
+    results: int,
     blocks: Blocks,
     otherwise: Callable[..., Any],
     kept: object = None,
@@ -89,7 +90,6 @@ def over_rows(
         scratch += (size + SLACK + 63) // 64 * 64
     roles = [operand.role for operand in operands]
     arguments = roles.count(Role.ROWS) + roles.count(Role.SHARED)
-    results = roles.count(Role.RESULT) + roles.count(Role.PARTS)
     threads.start_workers()
     head = [kernel.address if kernel else 0, _driver(jit.host()).address, len(operands)]
     table = [*head, arguments, results, scratch, *blocks, *records]
@@ -241,16 +241,21 @@ def _allocate(code: arrays.Builtin, job: Value, leading: _Leading, units: Value)
     table, whole, parts = code.table, code.stack("ptr", 1), code.stack("i64", MAX_DIMS + 1)
     several, (lead, shape, order) = table.word(_RESULTS) > 1, leading
     strides = code.stack("i64", MAX_DIMS)
+
+    def put(position: Value, item: Value) -> None:
+        code.call("PyTuple_SetItem", "i32", whole.load("ptr"), position, item)
+
     parts.store(units)
     whole.store(code.null)
     with code.when(several):
         whole.store(code.checked(code.call("PyTuple_New", "ptr", table.word(_RESULTS))))
+        code.loop(0, table.word(_RESULTS), lambda i: put(i, code.none()))
 
     def lay_out(k: Value, stride: Value) -> Sequence[Value]:
         strides.set_word(order.word(k), stride)
         return [stride * shape.word(order.word(k))]
 
-    def allocate(i: Value, made: Value) -> Sequence[Value]:
+    def allocate(i: Value) -> None:
         record = _record(table, i)
         has_rows = record.word(_ROLE).equals(Role.RESULT)
         is_result = has_rows | record.word(_ROLE).equals(Role.PARTS)
@@ -264,11 +269,10 @@ def _allocate(code: arrays.Builtin, job: Value, leading: _Leading, units: Value)
             array = code.new_array(dtype, first + own, sizes, steps, whole.load("ptr"))
             _walk(job, i).start(array.data(), record.word(_ITEM))
             with code.when(several):
-                code.call("PyTuple_SetItem", "i32", whole.load("ptr"), made, array.pointer)
+                put(record.word(_ADDRESS), array.pointer)
             whole.store(several.select(whole.load("ptr"), array.pointer))
-        return [is_result.select(made + 1, made)]
 
-    code.loop(code.count, table.word(_OPERANDS), allocate, [code.constant("i64", 0)])
+    code.loop(code.count, table.word(_OPERANDS), allocate)
     return whole.load("ptr")
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.compiler.eager.pointwise import emit_map
+from dualgrad.compiler.eager.rows import Blocks, Operand, Role, over_rows
 from dualgrad.compiler.graph import Graph, Node, reachable
 from dualgrad.compiler.native import jit, runtime
-from dualgrad.compiler.native.any_map import emit_map
-from dualgrad.compiler.native.any_rows import Blocks, Operand, Role, over_rows
 from dualgrad.compiler.native.elementwise import NATIVE_DTYPES
 from dualgrad.compiler.program import Program
 from dualgrad.compiler.trace.numbers import Number
@@ -48,7 +48,8 @@ class _Compiled:
         buffers = [tracer.add_input(array) for array in arrays]
         with using(EAGER.mode(False, False, False)), tracer:
             results = fused.function([wrap(array) for array in arrays], numbers)
-        outputs = [tracer.value_of(tensor._data) for tensor in results]
+        found = {i: tracer.value_of(x._data) for i, x in enumerate(results) if x is not None}
+        outputs, self.positions, self.results = [*found.values()], [*found], len(results)
 
         body = [*source.lines, f"return {tuple_source(tracer.numbers)}"]
         #: From the call's numbers to the kernel's, or to a `Miss`.
@@ -62,7 +63,7 @@ class _Compiled:
         if tracer.obstacle or any(buffer.value is not buffer.first for buffer in buffers):
             return
         inputs = [*(buffer.first for buffer in buffers), *tracer.numbers.values()]
-        if not all(node.dtype in NATIVE_DTYPES for node in outputs):
+        if not outputs or any(node.dtype not in NATIVE_DTYPES for node in outputs):
             return
         if self.split.dims is None:
             self._as_map(tracer.graph, inputs, outputs)
@@ -76,7 +77,10 @@ class _Compiled:
             return
         code, lanes = emitted
         (self.kernel,) = jit.compile_functions([code], jit.host())
-        self.others = [Operand(Role.RESULT, node.dtype, ()) for node in outputs]
+        self.others = [
+            Operand(Role.RESULT, x.dtype, (), i)
+            for i, x in zip(self.positions, outputs, strict=True)
+        ]
         # A result has the shape of the operands that it depends on. A gradient's may be larger.
         is_value, cycles = not self.split.linear, math.ceil(code.cycles)
         broadcasts = not is_value or all(shaped <= {*reachable([x])} for x in outputs)
@@ -90,13 +94,13 @@ class _Compiled:
         program = self.program = Program(graph, dict.fromkeys(inputs), outputs, {})
         if not program.calls:
             return
-        cut = len(outputs) - self.split.sums
-        with_rows, sums = outputs[:cut], outputs[cut:]
+        placed, cut = [*zip(self.positions, outputs, strict=True)], self.results - self.split.sums
+        sums = [node for i, node in placed if i >= cut]
         self.kernel = runtime.in_turn(len(inputs) + len(outputs) + 2)
         self.records = np.array(runtime.records(program.calls), np.int64)
         self.others = [
-            *(Operand(Role.RESULT, node.dtype, node.shape[1:]) for node in with_rows),
-            *(Operand(Role.PARTS, node.dtype, node.shape) for node in sums),
+            *(Operand(Role.RESULT, node.dtype, node.shape[1:], i) for i, node in placed if i < cut),
+            *(Operand(Role.PARTS, node.dtype, node.shape, i) for i, node in placed if i >= cut),
             _constant(program.constants),
             Operand(Role.SCRATCH, np.dtype(np.uint8), (program.arena_size,)),
             _constant(self.records),
@@ -113,7 +117,9 @@ class _Compiled:
     def bound(self, numbers: Sequence[Any], otherwise: Callable[..., Any]) -> Callable[..., Any]:
         constants = [*map(np.array, numbers, self.dtypes)]
         operands = [*self.arguments, *map(_constant, constants), *self.others]
-        return over_rows(self.kernel, operands, self.blocks, otherwise, (self, constants))
+        return over_rows(
+            self.kernel, operands, self.results, self.blocks, otherwise, (self, constants)
+        )
 
 
 def _constant(array: Array) -> Operand:
@@ -159,7 +165,7 @@ def specialise(fused: Fused, *arrays: Array) -> Any:
     if all(x.dtype in NATIVE_DTYPES for x in arrays):
         bind = _kernel_for(fused, signature, arrays)
     else:
-        bind = functools.partial(over_rows, None, signature, _NO_BLOCKS)
+        bind = functools.partial(over_rows, None, signature, 0, _NO_BLOCKS)
     if bind is None:
         return None
     known = bind(_declined)

@@ -1,0 +1,8 @@
+"""Native code for eager mode, which takes arrays of any size. See Note [Eager fusion]."""
+
+from dualgrad.compiler.eager.blocks import specialise
+from dualgrad.compiler.eager.calls import call_composite, call_formula, run_primitive
+from dualgrad.compiler.eager.products import product
+from dualgrad.compiler.eager.reductions import reduction
+
+__all__ = ["call_composite", "call_formula", "product", "reduction", "run_primitive", "specialise"]

@@ -1,0 +1,149 @@
+"""A fused function as one node of the tape, whose gradient is a fused function too.
+
+That gradient comes from the plain definition, which it computes again, so only operands are saved.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dualgrad.autograd.buffer import dense
+from dualgrad.autograd.rule import Rule
+from dualgrad.autograd.tape import Tape, pull_back
+from dualgrad.core.aliasing import refresh
+from dualgrad.core.modes import EAGER, current_mode, using
+from dualgrad.core.primitive import Family, Params, Primitive, results_of
+from dualgrad.core.rows import Fused
+from dualgrad.core.tensor import Tensor, wrap
+from dualgrad.core.types import Array
+
+Gradients = Sequence[Tensor | None]
+
+
+def run(fused: Fused, arrays: list[Array]) -> Any:
+    """`fused.run`, with its sums finished."""
+    count, sums = fused.split.count, fused.split.sums
+    if count:
+        arrays[count:] = [np.asarray(x, order="C") for x in arrays[count:]]
+    results = fused.run(*arrays)
+    if not sums or results is None:
+        return results
+    if type(results) is not tuple:
+        return _total(results)
+    return (*results[:-sums], *[x if x is None else _total(x) for x in results[-sums:]])
+
+
+def _total(parts: Array) -> Array:
+    return parts[0, ...] if len(parts) == 1 else np.asarray(np.add.reduce(parts))
+
+
+def apply(fused: Fused, tensors: Sequence[Tensor]) -> Any:
+    """The result or results, on the tape, or None for the plain way. No operand may bear a tag."""
+    data = run(fused, [x._data for x in tensors])
+    if data is None:
+        return None
+    several = type(data) is tuple
+    result = tuple([_NOTHING() if x is None else wrap(x) for x in data]) if several else wrap(data)
+    edges = tuple([x._node for x in tensors])
+    if any(edges) and current_mode().grad:
+        _rule(fused.name, several).record(edges, tensors, (fused,), result)
+    if not several:
+        return result
+    return tuple([None if x is None else tensor for x, tensor in zip(data, result, strict=True)])
+
+
+#: Keeps the place of a gradient that is absent. Being boolean, it gets no node.
+_NOTHING = functools.partial(wrap, np.zeros((), bool))
+
+
+def is_uniform(tensors: Sequence[Tensor]) -> bool:
+    """Whether they bear no tags, and have the first one's shape or are constant numbers.
+
+    Else a native gradient, which is not summed to its operand's shape, differs from the plain one.
+    """
+    shape = tensors[0]._data.shape
+    for x in tensors:
+        if (x if x._view is None else refresh(x))._tags:
+            return False
+        if x._data.shape != shape and (x._data.ndim or x._node is not None):
+            return False
+    return True
+
+
+def _plain_gradients(
+    fused: Fused, needs: Sequence[Any], seeds: Gradients, tensors: Sequence[Tensor], numbers: Any
+) -> Gradients:
+    with Tape() as tape:
+        watched = [tape.watch(x) if need else x for x, need in zip(tensors, needs, strict=True)]
+        leaves = [tape.node_of(x) for x in watched]
+        roots = [x if x is None else tape.node_of(x) for x in fused.function(watched, numbers)]
+    return pull_back(roots[: len(seeds)], seeds, leaves)
+
+
+def _by_position(given: Sequence[int], grads: Sequence[Tensor]) -> Gradients:
+    return [*map(dict(zip(given, grads, strict=True)).get, range(given[-1] + 1))]
+
+
+@functools.lru_cache(1024)
+def _gradient(forward: Fused, wanted: tuple[bool, ...], given: tuple[int, ...]) -> Fused:
+    """It takes the operands that have rows, the `given` results' gradients, then the others."""
+    count = forward.split.count or len(wanted)
+    end = count + len(given)
+
+    def function(tensors: list[Tensor], numbers: Any) -> Gradients:
+        own, seeds = [*tensors[:count], *tensors[end:]], _by_position(given, tensors[count:end])
+        found = _plain_gradients(forward, wanted, seeds, own, numbers)
+        return [grad for grad, need in zip(found, wanted, strict=True) if need]
+
+    split = replace(forward.split, linear=len(given))
+    if split.count:
+        split = replace(split, count=end, sums=sum(wanted[count:]))
+    return Fused(forward.name, function, split, (forward.key, wanted, given), forward.numbers)
+
+
+def _spread(results: Any, wanted: Sequence[bool]) -> list[Any]:
+    remaining = iter(results if type(results) is tuple else (results,))
+    return [next(remaining) if need else None for need in wanted]
+
+
+class _FusedRule(Rule):
+    def __init__(self, name: str, several: bool) -> None:
+        self.primitive = Primitive(name, run, Family(), ["inputs"], variadic=True, multiple=several)
+        self.vjp_arrays = self._vjp_natively
+
+    def capture(self, needs: Any, operands: Any, params: Params, result: Any, keep: Any) -> Any:
+        return None, tuple(map(keep, operands)), *params
+
+    def vjp(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
+        _, operands, fused = saved
+        tensors, seeds = [*map(load, operands)], results_of(grad)
+        if current_mode().eager and fused.split.dims is None:
+            given = {i: seed for i, seed in enumerate(seeds) if seed is not None}
+            wanted, grads = tuple([need is not None for need in needs]), [*given.values()]
+            if is_uniform([*grads, *tensors]):
+                results = apply(_gradient(fused, wanted, tuple(given)), [*tensors, *grads])
+                if results is not None:
+                    return _spread(results, wanted)
+        return _plain_gradients(fused, needs, seeds, tensors, fused.numbers)
+
+    def _vjp_natively(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
+        _, operands, fused = saved
+        arrays, wanted = [*map(load, operands)], tuple([need is not None for need in needs])
+        given = tuple(sorted(grad)) if type(grad) is dict else (0,)
+        grads = [dense(grad[i]) for i in given] if type(grad) is dict else [dense(grad)]
+        count = fused.split.count or len(arrays)
+        results = run(_gradient(fused, wanted, given), [*arrays[:count], *grads, *arrays[count:]])
+        if results is not None:
+            return _spread(results, wanted)
+        seeds = _by_position(given, [*map(wrap, grads)])
+        with using(EAGER.mode(False, False, False)):
+            plain = _plain_gradients(fused, wanted, seeds, [*map(wrap, arrays)], fused.numbers)
+        return [None if g is None else g._data.view() for g in plain]
+
+
+_rule = functools.cache(_FusedRule)
