@@ -405,6 +405,8 @@ alignment_flow:
 
 # Margins
 
+rival_hinges: # Exactly at the margin, the slope is 0.
+  scores: rival_hinges_backward(grad, targets, result[1], p)
 multilabel_hinges: # Piecewise linear. The slopes are integers, so they have no derivative themselves.
   scores: grad[0][..., None] * result[1]
 

@@ -9,17 +9,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from operator import attrgetter, mul
 from typing import TYPE_CHECKING
 
 from dualgrad.core.primitive import Family, Params, Primitive, results_of
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Shape
+from dualgrad.core.types import Array
 from dualgrad.ops.families import all_batched
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
     from dualgrad.compiler.native.ir import Value
+
+_KIND = attrgetter("dtype", "ndim")
 
 
 class Strided:
@@ -31,6 +34,14 @@ class Strided:
     def at(self, index: Value | int) -> Strided:
         start = self.start.at("i8", self.strides[0] * index)
         return Strided(start, self.scalar, self.shape[1:], self.strides[1:])
+
+    def merged(self, dim: int) -> Strided:
+        """Of a contiguous array: with the dimensions from `dim` on as one."""
+        from dualgrad.compiler.native.ir import BYTES
+
+        size, step = functools.reduce(mul, self.shape[dim:]), BYTES[self.scalar]
+        strides = [*self.strides[:dim], size.code.constant("i64", step)]
+        return Strided(self.start, self.scalar, [*self.shape[:dim], size], strides)
 
     def __getitem__(self, index: Value | int) -> Value:
         return self.at(index).start.load(self.scalar)
@@ -102,7 +113,7 @@ def loops(write: Callable[..., None]) -> Callable[..., bool]:
 
     @functools.wraps(write)
     def run(*arrays: Array, **options: Hashable) -> bool:
-        return compiled(tuple([(x.dtype, x.ndim) for x in arrays]), **options)(*arrays)
+        return compiled(tuple(map(_KIND, arrays)), **options)(*arrays)
 
     return run
 
@@ -120,7 +131,7 @@ class Samples(Family):
         self, primitive: Primitive, operands: list[Tensor], batched: list[bool], params: Params
     ) -> Tensor | tuple[Tensor, ...]:
         (first, *others), dim = all_batched(operands, batched), self.first_dim
-        sizes: Shape = others[0].shape[:2]
+        sizes = others[0].shape[:2]
         joined = [first.movedim(0, dim).flatten(dim, dim + 1), *[x.flatten(0, 1) for x in others]]
         results = results_of(primitive.bind(joined, params))
         split = tuple([x.reshape(*sizes, *x.shape[1:]) for x in results])

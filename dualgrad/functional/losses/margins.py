@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import (
@@ -31,8 +30,7 @@ from dualgrad.functional.loops import (
     when,
 )
 from dualgrad.functional.losses.classification import class_weights
-from dualgrad.ops.creation.tables import table
-from dualgrad.ops.indexing.gather import checked_index, flattened, take_along
+from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
 
@@ -125,17 +123,30 @@ def _score_rows(name: str, input: Tensor) -> Tensor:
     return input if len(shape) == 2 else input.reshape(1, -1)
 
 
-@table
-def _classes(count: int) -> Array:
-    return np.arange(count)
+@loops
+def _fill_hinges(
+    scores: Strided, targets: Strided, margin: Strided, hinges: Strided, totals: Strided, *, p: int
+) -> None:
+    rows, classes = scores.shape
+    for n in span(rows):
+        score, own = scores.at(n), targets[n]
+        fail_unless_below(own, classes)
+        for rival in span(classes):
+            gap = score[rival] + (margin[0] - score[own])
+            hinge = hinges.at(n)[rival] = (rival.equals(own) | (gap <= 0)).select(0, gap)
+            totals[n] += converted(hinge * hinge if p == 2 else hinge, totals)
 
 
-@fused()
-def _rival_hinges(
-    scores: Tensor, own: Tensor, target: Tensor, classes: Tensor, margin: float, squared: bool
-) -> Tensor:
-    hinges = where(target == classes, 0, scores + (margin - own)).relu()
-    return hinges.square() if squared else hinges
+@primitive(Samples())
+def _rival_hinges(scores: Array, targets: Array, margin: float, p: int) -> tuple[Array, Array]:
+    """The sum of each row's hinges to the power `p`, and the hinges."""
+    hinges, totals = np.empty(scores.shape, scores.dtype), np.zeros(len(scores))
+    if not _fill_hinges(scores, targets, np.array([margin], scores.dtype), hinges, totals, p=p):
+        raise RuntimeError(
+            f"multi_margin_loss: targets must be among the {scores.shape[1]} classes, got some "
+            f"from {targets.min()} to {targets.max()}"
+        )
+    return totals.astype(scores.dtype), hinges
 
 
 def multi_margin_loss(
@@ -156,12 +167,12 @@ def multi_margin_loss(
     chosen(name, "p", p, 1, 2)
     scores = _score_rows(name, input)
     (count, classes), shape = scores._data.shape, target._data.shape
-    if len(shape) > 1 or math.prod(shape) != count:
-        raise RuntimeError(f"{name}: needs {count} targets, got the shape {shape}")
-    index = checked_index(name, flattened(target), classes, error=RuntimeError)
-    column = index[:, None]
-    own = take_along(scores, column, 1)
-    losses = _rival_hinges(scores, own, column, _classes(classes), margin, p == 2).mean(1)
+    if len(shape) > 1 or math.prod(shape) != count or target.dtype.kind not in "iu":
+        raise RuntimeError(
+            f"{name}: needs {count} integers as targets, got {target.dtype} of shape {shape}"
+        )
+    index = flattened(target.long())
+    losses = narrowed(_rival_hinges(widened(scores), index, float(margin), p)[0] / classes, input)
     if weight is not None:
         losses = losses * take_along(class_weights(name, scores, weight), index, 0)
     return reduced(name, losses if shape else losses[0], reduction, size_average, reduce)

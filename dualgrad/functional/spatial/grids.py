@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Shape
+from dualgrad.functional.common import floating
 from dualgrad.functional.loops import Samples, Strided, loops, span, when
-from dualgrad.functional.spatial.arguments import require_kind, spatial_size
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
@@ -64,35 +65,38 @@ def affine_grid_generator(theta: Tensor, size: Sequence[int], align_corners: boo
     return affine_grid(theta, size, align_corners)
 
 
-def _brought_inside(x: Tensor, length: float, padding_mode: str, align_corners: bool) -> Tensor:
-    """Positions in pixels, moved into the input as the padding mode says."""
-    if padding_mode == "zeros":
-        return x
-    last = length - 1
-    if padding_mode == "reflection":
-        margin = 0 if align_corners else 0.5
-        period = 2 * max(last + 2 * margin, 1)
-        phase = (x + margin) - ((x.detach() + margin) / period).floor() * period
-        x = where(phase < period / 2, phase, period - phase) - margin
-    return where(x <= 0, 0, where(x >= last, last, x))  # Unlike in `clamp`, the slope there is 0.
+class _Sampling(NamedTuple):
+    mode: str
+    padding: str
+    corners: bool
 
+    def _brought_inside(self, x: Tensor, length: int) -> Tensor:
+        """Positions in pixels, moved into the input as the padding says."""
+        if self.padding == "zeros":
+            return x
+        last = length - 1
+        if self.padding == "reflection":
+            margin = 0 if self.corners else 0.5
+            period = 2 * max(last + 2 * margin, 1)
+            phase = (x + margin) - ((x.detach() + margin) / period).floor() * period
+            x = where(phase < period / 2, phase, period - phase) - margin
+        return where(x <= 0, 0, where(x >= last, last, x))  # Unlike `clamp`, flat at the bounds.
 
-def _along_axis(
-    coordinate: Tensor, tap: Tensor, length: float, mode: str, padding_mode: str, corners: bool
-) -> tuple[Tensor, Tensor]:
-    """The pixel that a tap reads along one axis, and its weight."""
-    x = (coordinate + 1) * ((length - 1) / 2) if corners else (coordinate + 1) * (length / 2) - 0.5
-    if mode != "bicubic":
-        x = _brought_inside(x, length, padding_mode, corners)
-    if mode == "nearest":
-        return x.detach().round() + tap, where(x == x, tap + 1, x)
-    below = x.detach().floor()
-    t = x - below
-    if mode == "bilinear":
-        return below + tap, where(tap == 1, t, 1 - t)
-    distance, is_near = where(tap < 2, t + (1 - tap), (tap - 1) - t), (tap == 1) | (tap == 2)
-    weight = where(is_near, cubic_near(distance, SHARP), cubic_far(distance, SHARP))
-    return _brought_inside(below + (tap - 1), length, padding_mode, corners), weight
+    def along_axis(self, coordinate: Tensor, tap: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        """The pixel that a tap reads along one axis, and its weight."""
+        x = coordinate + 1
+        x = x * ((length - 1) / 2) if self.corners else x * (length / 2) - 0.5
+        if self.mode != "bicubic":
+            x = self._brought_inside(x, length)
+        if self.mode == "nearest":  # The one tap is 0. It gives both results their shape.
+            return x.detach().round() + tap, where(x == x, tap + 1, x)
+        below = x.detach().floor()
+        t = x - below
+        if self.mode == "bilinear":
+            return below + tap, where(tap == 1, t, 1 - t)
+        distance, is_near = where(tap < 2, t + (1 - tap), (tap - 1) - t), (tap == 1) | (tap == 2)
+        weight = where(is_near, cubic_near(distance, SHARP), cubic_far(distance, SHARP))
+        return self._brought_inside(below + (tap - 1), length), weight
 
 
 @table
@@ -101,18 +105,16 @@ def _tap_numbers(mode: str, rank: int, dtype: DType) -> Array:
 
 
 @fused()
-def _taps(
-    numbers: Tensor, mode: str, padding_mode: str, corners: bool, *axes: Any
-) -> tuple[Tensor, Tensor]:
+def _taps(numbers: Tensor, sampling: _Sampling, *axes: Any) -> tuple[Tensor, Tensor]:
     """The flat index of each tap, which is negative outside the input, and its weight.
 
     `axes` are the lengths and then the coordinates. A tap's number has a digit for each axis.
     """
-    rank, width, index, weights = len(axes) // 2, _WIDTHS[mode], 0, 1
+    rank, width, index, weights = len(axes) // 2, _WIDTHS[sampling.mode], 0, 1
     for length, coordinate in zip(axes[:rank], axes[rank:], strict=True):
         others = (numbers / width).floor()
         tap, numbers = numbers - others * width, others
-        pixel, weight = _along_axis(coordinate, tap, length, mode, padding_mode, corners)
+        pixel, weight = sampling.along_axis(coordinate, tap, length)
         inside = (pixel >= 0) & (pixel < length)
         index = where(inside, where(inside, pixel, 0).long() + index * length, -1)
         weights = weight * weights
@@ -124,9 +126,9 @@ _OUTPUT, _INPUT, _WEIGHTS = range(3)
 
 
 @loops
-def _add_products(
-    output: Strided, input: Strided, weights: Strided, index: Strided, *, part: int
-) -> None:
+def _add_products(index: Strided, *parts: Strided, part: int) -> None:
+    output, input, weights = (parts[(each - part) % 3].merged(2) for each in range(3))
+    index = index.merged(2)
     (count, channels, pixels), (_, taps, points) = input.shape, index.shape
     for n in span(count):
         for channel in span(channels):
@@ -153,28 +155,33 @@ def _blend(first: Array, second: Array, index: Array, part: int, shape: Shape) -
     transposes. `first` and `second` are the parts that follow `part`, in a circle.
     """
     result = np.zeros((len(index), *shape), first.dtype)
-    if result.size and first.size and second.size:
-        parts = (result, first, second) * 2
-        arrays = [x.reshape(len(x), x.shape[1], -1) for x in (*parts[3 - part : 6 - part], index)]
-        _add_products(*arrays, part=part)
+    index, first, second = map(np.ascontiguousarray, (index, first, second))
+    _add_products(index, result, first, second, part=part)
     return result
 
 
-def _check_sampling(input: Tensor, grid: Tensor, mode: str, padding_mode: str) -> None:
-    if mode not in _MODES or padding_mode not in _PADDINGS:
-        raise ValueError(
-            f"grid_sample: mode must be one of {_MODES} and padding_mode one of {_PADDINGS}, "
-            f"got {mode!r} and {padding_mode!r}"
-        )
-    shape, points = input._data.shape, grid._data.shape
+#: Every valid choice of the three options.
+_SAMPLINGS = {
+    options: _Sampling(*options) for options in itertools.product(_MODES, _PADDINGS, (False, True))
+}
+
+
+def _sample(input: Tensor, grid: Tensor, sampling: _Sampling) -> Tensor:
+    shape, points, dtype = input._data.shape, grid._data.shape, input.dtype
     rank = len(shape) - 2
-    if rank < 1 or len(points) != rank + 2 or (points[0], points[-1]) != (shape[0], rank):
+    fits = rank > 0 and len(points) == len(shape) and (points[0], points[-1]) == (shape[0], rank)
+    if not fits or 0 in shape[2:]:
         raise RuntimeError(
-            "grid_sample: an input of shape (batch, channels, *size) needs a grid of shape "
-            f"(batch, *new_size, len(size)), got {shape} and {points}"
+            "grid_sample: an input of shape (batch, channels, *size), with no size 0, needs a grid "
+            f"of shape (batch, *new_size, len(size)), got {shape} and {points}"
         )
-    promotion.same_dtype("grid_sample", input, grid)
-    require_kind("grid_sample", input, "f")
+    promotion.same_dtype("grid_sample", floating("grid_sample", input), grid)
+    if dtype.is_half:
+        return _sample(input.float(), grid.float(), sampling).to(dtype)
+    coordinates = [subscript(grid, (ALL, None, ..., axis)) for axis in range(rank - 1, -1, -1)]
+    numbers = _tap_numbers(sampling.mode, rank, dtype)
+    index, weights = _taps(numbers, sampling, *shape[2:], *coordinates)
+    return _blend(input, weights, index, _OUTPUT, (shape[1], *points[1:-1]))
 
 
 def grid_sample(
@@ -190,16 +197,12 @@ def grid_sample(
     or its "reflection". With `align_corners`, -1 and 1 are the centres of the corner pixels instead
     of their outer edges. On a pixel's centre, the slope is that toward the next pixel.
     """
-    _check_sampling(input, grid, mode, padding_mode)
-    if (dtype := input.dtype).is_half:
-        return grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners).to(dtype)
-    rank = input._data.ndim - 2
-    size = spatial_size("grid_sample", input, rank)
-    coordinates = [subscript(grid, (ALL, None, ..., axis)) for axis in range(rank - 1, -1, -1)]
-    numbers = _tap_numbers(mode, rank, dtype)
-    index, weights = _taps(numbers, mode, padding_mode, bool(align_corners), *size, *coordinates)
-    shape = (input._data.shape[1], *grid._data.shape[1:-1])
-    return _blend(input, weights, index, _OUTPUT, shape)
+    if (sampling := _SAMPLINGS.get((mode, padding_mode, bool(align_corners)))) is None:
+        raise ValueError(
+            f"grid_sample: mode must be one of {_MODES} and padding_mode one of {_PADDINGS}, "
+            f"got {mode!r} and {padding_mode!r}"
+        )
+    return _sample(input, grid, sampling)
 
 
 @operator(names="grid_sampler grid_sampler_2d grid_sampler_3d")
@@ -211,6 +214,5 @@ def grid_sampler(
         raise RuntimeError(
             f"grid_sampler: modes must be 0, 1 or 2, got {interpolation_mode} and {padding_mode}"
         )
-    return grid_sample(
-        input, grid, _MODES[interpolation_mode], _PADDINGS[padding_mode], align_corners
-    )
+    options = _MODES[interpolation_mode], _PADDINGS[padding_mode], bool(align_corners)
+    return _sample(input, grid, _SAMPLINGS[options])
