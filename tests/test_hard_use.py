@@ -14,10 +14,10 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import dualgrad.nn.functional as F
 import pytest
 
 import dualgrad as dg
+import dualgrad.nn.functional as F
 from dualgrad import nn
 from dualgrad.compiler import CompileWarning
 from dualgrad.compiler.compiled import MAX_TRACES
@@ -59,7 +59,8 @@ def growth(work):
         for _ in range(2):
             work()
             gc.collect()
-            sys._clear_type_cache()  # It holds on to thousands of attribute names.
+            # The type cache holds on to thousands of attribute names.
+            (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
             sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

@@ -9,7 +9,18 @@ import pytest
 from tools.generate import ROOT, generated
 
 #: A package may import those before it. Everything not listed comes after all of these.
-LAYERS = ["core", "ops", "autograd", "functional", "compiler", "nn", "func", "optim", "distributed"]
+LAYERS = [
+    "core",
+    "native",
+    "ops",
+    "autograd",
+    "functional",
+    "compiler",
+    "nn",
+    "func",
+    "optim",
+    "distributed",
+]
 #: The upward imports.
 EXCEPTIONS = {
     ("core/primitive.py", "autograd"),  # A primitive reads its rule at first use.

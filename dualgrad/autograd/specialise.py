@@ -43,7 +43,7 @@ from dualgrad.core.dtypes import INEXACT
 from dualgrad.core.modes import current_mode
 from dualgrad.core.node import next_order
 from dualgrad.core.primitive import PRIMITIVES, Primitive
-from dualgrad.core.rows import FEW, Fused, Split, native
+from dualgrad.core.rows import FEW, Fused, Split, compiler
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
 
@@ -108,7 +108,7 @@ class _WholeFormula(Fused):
     def recorded(self, *tensors: Tensor) -> Tensor | None:
         """On tensors, the first of which is the gradient. None for the plain way."""
         suits = current_mode().eager and getattr(tensors[0]._data, "size", 0) >= FEW
-        return cast("Tensor | None", native().call_formula(self, tensors)) if suits else None
+        return cast("Tensor | None", compiler().call_formula(self, tensors)) if suits else None
 
     def plainly(self, *arrays: Array) -> Array:
         """On arrays, one operator after another."""

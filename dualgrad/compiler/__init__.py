@@ -5,7 +5,7 @@
 """
 
 from dualgrad.compiler.compiled import CompileError, CompileWarning, compile, quietly
-from dualgrad.compiler.native.threads import get_num_threads, set_num_threads
+from dualgrad.native.threads import get_num_threads, set_num_threads
 
 __all__ = [
     "CompileError",

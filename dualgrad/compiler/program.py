@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from dualgrad.compiler.emit import runtime
+from dualgrad.compiler.emit.loops import emit_loop
+from dualgrad.compiler.emit.products import emit_product
 from dualgrad.compiler.graph import Graph, Layout, Node, layout_of
-from dualgrad.compiler.native import jit, runtime
-from dualgrad.compiler.native.kernel import LIGHT_CYCLES, Kernel, Target
-from dualgrad.compiler.native.loops import emit_loop
-from dualgrad.compiler.native.products import emit_product
 from dualgrad.compiler.plan.memory import aligned_bytes, plan
 from dualgrad.compiler.plan.steps import External, Loop, Product, Step
 from dualgrad.core import dtypes
 from dualgrad.core.types import Array, Shape
+from dualgrad.native import jit
+from dualgrad.native.kernel import LIGHT_CYCLES, Kernel, Target
 
 Stage = Callable[..., int]
 

@@ -13,9 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.compiler.emit import runtime
 from dualgrad.compiler.graph import Node, reachable
-from dualgrad.compiler.native import runtime
-from dualgrad.compiler.native.elementwise import FAILED
 from dualgrad.compiler.program import Program
 from dualgrad.compiler.trace.places import Seen
 from dualgrad.compiler.trace.source import Miss, any_same
@@ -25,6 +24,7 @@ from dualgrad.core.aliasing import refresh
 from dualgrad.core.codegen import define, function_source
 from dualgrad.core.tensor import offset_of, wrap
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import FAILED
 
 Variant = Callable[[Any, Any, Any], Any]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualgrad.core.modes import Ground, quiet
-from dualgrad.core.rows import FEW, Fused, Rows, Split, native
+from dualgrad.core.rows import FEW, Fused, Rows, Split, compiler
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 
@@ -122,7 +122,7 @@ class Primitive:
         def by_size(*args: Any) -> Any:
             result = None
             if getattr(args[0], "size", 0) >= (rows.least if rows else FEW):
-                result = fused.run(*args) if fused else native().run_primitive(self, rows, *args)
+                result = fused.run(*args) if fused else compiler().run_primitive(self, rows, *args)
             return kernel(*args) if result is None else result
 
         return by_size if rows or fused else kernel

@@ -78,11 +78,11 @@ class Fused:
         self.function, self.key, self.numbers = function, key or function, numbers
         self.name, self.split = name, split
         self.known: dict[object, Callable[..., Any]] = {}
-        self.run: Callable[..., Any] = lambda *arrays: native().specialise(self, *arrays)
+        self.run: Callable[..., Any] = lambda *arrays: compiler().specialise(self, *arrays)
 
 
 @functools.cache
-def native() -> Any:
+def compiler() -> Any:
     """The compiler's side of this, which sits above the operators."""
     return importlib.import_module("dualgrad.compiler.eager")
 
@@ -98,7 +98,7 @@ def fused(rows: Rows | None = None) -> Callable[[F], F]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             if current_mode().eager:
-                result = native().call_composite(function, rows, args, kwargs)
+                result = compiler().call_composite(function, rows, args, kwargs)
                 if result is not None:
                     return result
             return function(*args, **kwargs)

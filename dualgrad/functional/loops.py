@@ -1,7 +1,7 @@
 """Kernels that are written as plain loops, and run as native code for arrays of any size.
 
 They serve the few primitives whose index work would take NumPy dozens of passes. The function runs
-once for each set of dtypes, to write the code: its numbers are `Value`s of `compiler.native.ir`,
+once for each set of dtypes, to write the code: its numbers are `Value`s of `native.ir`,
 and the body of each `for` over a `span` runs one time. Nothing checks an index.
 """
 
@@ -20,7 +20,7 @@ from dualgrad.ops.families import all_batched
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
-    from dualgrad.compiler.native.ir import Value
+    from dualgrad.native.ir import Value
 
 _KIND = attrgetter("dtype", "ndim")
 
@@ -74,7 +74,7 @@ def when(condition: Value) -> AbstractContextManager[None]:
 
 def converted(value: Value, like: Strided) -> Value:
     """A number in the dtype of an array."""
-    from dualgrad.compiler.native.elementwise import cast
+    from dualgrad.native.elementwise import cast
 
     return cast(value, like.scalar)
 
@@ -91,7 +91,7 @@ def loops(write: Callable[..., None]) -> Callable[..., bool]:
 
     @functools.cache
     def compiled(kinds: tuple[tuple[Array, int], ...], **options: Hashable) -> Callable[..., bool]:
-        from dualgrad.compiler.native import arrays, ir
+        from dualgrad.native import arrays, ir
 
         def emit() -> arrays.Builtin:
             code, arguments = arrays.Builtin(), []

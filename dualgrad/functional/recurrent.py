@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dualgrad.core.modes import current_mode
 from dualgrad.core.rows import Rows, fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.dense import linear
@@ -48,24 +47,13 @@ def _columns(matrix: Tensor, start: int, end: int) -> Tensor:
 _STEP = Rows(lambda *_: 1, count=3, least=256, block=1024)
 
 
-def _lstm_gates(total: Tensor, memory: Tensor) -> State:
-    n = memory._data.shape[1]
+@fused(_STEP)
+def _lstm_gates(input: Tensor, inner: Tensor, memory: Tensor) -> State:
+    total, n = input + inner, memory._data.shape[1]
     news = _columns(total, 2 * n, 3 * n).tanh()
     gates = total.sigmoid()  # One call for three gates is faster, though a quarter goes unused.
     memory = _columns(gates, n, 2 * n) * memory + _columns(gates, 0, n) * news
     return _columns(gates, 3 * n, 4 * n) * memory.tanh(), memory
-
-
-@fused(_STEP)
-def _lstm_side_by_side(input: Tensor, inner: Tensor, memory: Tensor) -> Tensor:
-    return cat(_lstm_gates(input + inner, memory), 1)
-
-
-def _lstm_step(outer: Tensor, inner: Tensor, state: State) -> State:
-    if not current_mode().eager or outer.numel() < _STEP.least:
-        return _lstm_gates(outer + inner, state[1])
-    both, n = _lstm_side_by_side(outer, inner, state[1]), state[1]._data.shape[1]
-    return _columns(both, 0, n), _columns(both, n, 2 * n)  # Native code has only one result.
 
 
 @fused(_STEP)
@@ -79,7 +67,7 @@ def _gru_gates(input: Tensor, inner: Tensor, hidden: Tensor) -> Tensor:
 
 RNN_TANH = Cell("rnn_tanh", 1, lambda outer, inner, state: ((outer + inner).tanh(),))
 RNN_RELU = Cell("rnn_relu", 1, lambda outer, inner, state: ((outer + inner).relu(),))
-LSTM = Cell("lstm", 4, _lstm_step)
+LSTM = Cell("lstm", 4, lambda outer, inner, state: _lstm_gates(outer, inner, state[1]))
 GRU = Cell("gru", 3, lambda outer, inner, state: (_gru_gates(outer, inner, state[0]),))
 CELLS = (RNN_TANH, RNN_RELU, LSTM, GRU)
 
@@ -137,8 +125,7 @@ def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weight
         raise RuntimeError(
             f"{cell.name}_cell: needs an input of shape (N, features), got {input._data.shape}"
         )
-    new = _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1]
-    return tuple([x.clone() if x._view else x for x in new])
+    return _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1]
 
 
 def run_packed(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dualgrad.compiler.native import cache
+from dualgrad.native import cache
 
 
 @pytest.fixture

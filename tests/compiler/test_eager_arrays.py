@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import dualgrad as dg
-from dualgrad.compiler import eager
 from dualgrad.compiler.eager import blocks
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.rows import Fused, Rows, Split, fused
+from dualgrad.native import products, reductions
 from tests.helpers import assert_close, in_numpy
 
 SIZES = [1, 1, 2, 3, 5, 8, 17, 33, 70]
@@ -48,7 +48,7 @@ def test_pointwise_operands_broadcast_in_any_layout(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_products_in_any_layout(dtype):
-    rng, product = np.random.default_rng(1), eager.product(np.dtype(dtype))
+    rng, product = np.random.default_rng(1), products.product_of(np.dtype(dtype))
     for _ in range(200):
         batch = tuple(rng.choice([1, 2, 3], rng.integers(4)).tolist())
         rows, columns = rng.choice([3, 5, 6, 16, 17, 33, 70, 150], 2)
@@ -67,7 +67,7 @@ def test_reductions_of_any_size(ufunc, dtype):
         array.flat[rng.integers(array.size)] = rng.choice([np.nan, np.inf, 7])
         first, keepdim = int(rng.integers(3)), bool(rng.integers(2))
         dims = tuple(range(first, min(3, first + rng.integers(1, 3))))
-        got = eager.reduction(ufunc, array.dtype, dims, keepdim)(array)
+        got = reductions.reduction(ufunc, array.dtype, dims, keepdim)(array)
         if got is not None or array.size < 4096:
             np.testing.assert_array_equal(
                 got, ufunc.reduce(array, dims, keepdims=keepdim), strict=True

@@ -6,7 +6,7 @@ import pytest
 
 import dualgrad as dg
 import dualgrad.nn.functional as F
-from dualgrad.compiler.native import jit
+from dualgrad.native import jit
 from tests.helpers import assert_close, in_numpy
 
 LARGE = (7, 4999)

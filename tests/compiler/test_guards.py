@@ -237,7 +237,7 @@ def test_explain_gives_kernels_numpy_steps_and_reasons(capsys):
     compiled.explain()
     text = capsys.readouterr().out
     assert "exp mul reduce-add" in text
-    assert "numpy   float32[3] = rand" in text
+    assert "numpy   float32[3] = draw" in text
     assert "trace 2, because args[0] is not float32[3]" in text
 
 

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dualgrad as dg
-from dualgrad.compiler.native import jit
-from dualgrad.compiler.native.kernel import Target
+from dualgrad.native import jit
+from dualgrad.native.kernel import Target
 from tests.helpers import assert_close, in_numpy
 
 HOST = jit.host()

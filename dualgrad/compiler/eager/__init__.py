@@ -2,7 +2,5 @@
 
 from dualgrad.compiler.eager.blocks import specialise
 from dualgrad.compiler.eager.calls import call_composite, call_formula, run_primitive
-from dualgrad.compiler.eager.products import product
-from dualgrad.compiler.eager.reductions import reduction
 
-__all__ = ["call_composite", "call_formula", "product", "reduction", "run_primitive", "specialise"]
+__all__ = ["call_composite", "call_formula", "run_primitive", "specialise"]

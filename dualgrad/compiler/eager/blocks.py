@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from dualgrad.compiler.eager.pointwise import emit_map
-from dualgrad.compiler.eager.rows import Blocks, Operand, Role, over_rows
+from dualgrad.compiler.emit import runtime
 from dualgrad.compiler.graph import Graph, Node, reachable
-from dualgrad.compiler.native import jit, runtime
-from dualgrad.compiler.native.elementwise import NATIVE_DTYPES
 from dualgrad.compiler.program import Program
 from dualgrad.compiler.trace.numbers import Number
 from dualgrad.compiler.trace.source import Miss, Source
@@ -23,6 +21,9 @@ from dualgrad.core.modes import EAGER, quiet, using
 from dualgrad.core.rows import Fused, Split
 from dualgrad.core.tensor import wrap
 from dualgrad.core.types import Array
+from dualgrad.native import jit
+from dualgrad.native.elementwise import NATIVE_DTYPES
+from dualgrad.native.rows import Blocks, Operand, Role, over_rows
 
 #: How many programs one signature may have, if it branches on a number or needs its value.
 MAX_PROGRAMS = 4

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dualgrad.compiler.graph import Node, reachable
-from dualgrad.compiler.native.elementwise import FUNCTIONS, cast, cost_of
-from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import Kernel, Target
+from dualgrad.native.elementwise import FUNCTIONS, cast, cost_of
+from dualgrad.native.ir import Value, scalar_of
+from dualgrad.native.kernel import Kernel, Target
 
 
 def _is_pointwise(node: Node) -> bool:

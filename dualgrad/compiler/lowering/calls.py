@@ -8,10 +8,10 @@ from typing import Any
 from dualgrad.compiler.graph import WINDOWS, Graph, Node
 from dualgrad.compiler.lowering.rules import RULES
 from dualgrad.compiler.lowering.views import viewed
-from dualgrad.compiler.native.elementwise import CHECKS, NATIVE_DTYPES, is_native
 from dualgrad.core.aliasing import Chain
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import CHECKS, NATIVE_DTYPES, is_native
 from dualgrad.ops.families import Pointwise, View
 
 #: Constant results up to this size are kept from the trace instead of being computed again.

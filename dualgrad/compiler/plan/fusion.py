@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dualgrad.compiler.graph import Layout, Node, layout_of, reachable, squeezed
-from dualgrad.compiler.native.elementwise import NATIVE_DTYPES
 from dualgrad.compiler.plan.nests import Body, nests
 from dualgrad.compiler.plan.steps import External, Loop, Product, Step, Store
 from dualgrad.compiler.plan.storing import INLINE, Storing
+from dualgrad.native.elementwise import NATIVE_DTYPES
 
 # Bounds on one loop, past which it would run out of registers or take long to compile.
 MAX_MEMBERS, MAX_REDUCTIONS, MAX_WORK, MAX_CUTS = 24, 4, 400, 32

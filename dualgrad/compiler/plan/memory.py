@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dualgrad.compiler.graph import Graph, Node, contiguous_strides, layout_of
-from dualgrad.compiler.native.elementwise import NATIVE_DTYPES
 from dualgrad.compiler.plan.fusion import copy_loop, schedule
 from dualgrad.compiler.plan.steps import External, Loop, Step
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import NATIVE_DTYPES
 
 ALIGNMENT = 64
 

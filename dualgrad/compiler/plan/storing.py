@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dualgrad.compiler.graph import WINDOWS, Node, layout_of
-from dualgrad.compiler.native.elementwise import CHECKS, NATIVE_DTYPES, cost_of
+from dualgrad.native.elementwise import CHECKS, NATIVE_DTYPES, cost_of
 
 #: The kinds of node that a loop can compute one element of.
 INLINE = ("fill", "iota", "map", "view", "reshape", "cat", "gather")

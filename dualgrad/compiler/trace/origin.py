@@ -20,7 +20,17 @@ class Origin(Enum):
     USER = auto()
 
 
-_ENGINE = {"core", "ops", "autograd", "functional", "func", "compiler", "gradcheck", "numpy_api"}
+_ENGINE = {
+    "core",
+    "native",
+    "ops",
+    "autograd",
+    "functional",
+    "func",
+    "compiler",
+    "gradcheck",
+    "numpy_api",
+}
 _DEPENDENCIES = {"numpy", "scipy", "yaml", "llvmlite", "safetensors", "ml_dtypes"}
 #: The modules that a class claims when `exec`, `make_dataclass` or a metaclass made it.
 _MAKERS = {"builtins", "types", "abc"}

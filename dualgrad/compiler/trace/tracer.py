@@ -17,7 +17,6 @@ import numpy as np
 
 from dualgrad.compiler import lowering
 from dualgrad.compiler.graph import Graph, Node
-from dualgrad.compiler.native.elementwise import CHECKS, NATIVE_DTYPES
 from dualgrad.compiler.trace.numbers import Number, pinned
 from dualgrad.compiler.trace.origin import users_line
 from dualgrad.compiler.trace.source import Source
@@ -26,6 +25,7 @@ from dualgrad.core.aliasing import Chain
 from dualgrad.core.modes import Ground
 from dualgrad.core.primitive import Params, Primitive
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import CHECKS, NATIVE_DTYPES
 from dualgrad.ops.families import Random
 from dualgrad.ops.writes import ASSIGN
 

@@ -29,7 +29,7 @@ from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
 
 if TYPE_CHECKING:
-    from dualgrad.compiler.native.ir import Value
+    from dualgrad.native.ir import Value
 
 __all__ = ["ctc_loss"]
 
@@ -49,7 +49,7 @@ def _lay_out_states(targets: Strided, lengths: Strided, states: Strided, skips: 
 
 
 def _log_of_sum(*terms: Value) -> Value:
-    from dualgrad.compiler.native.elementwise import FUNCTIONS
+    from dualgrad.native.elementwise import FUNCTIONS
 
     return functools.reduce(FUNCTIONS["logaddexp"][1], terms)
 

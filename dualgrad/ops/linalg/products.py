@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualgrad.core import dtypes, shapes
-from dualgrad.core.rows import native
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Scalar, Shape
+from dualgrad.native.products import product_of
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import BROADCASTING
@@ -31,7 +31,7 @@ _NATIVE_WORK = range(2**10, 2**28)
 def _product(input: Array, other: Array) -> Array:
     dtype, work = input.dtype, input.size * other.shape[-1]
     if work in _NATIVE_WORK and dtype.char in "fd":
-        result: Array | None = native().product(dtype)(input, other)
+        result: Array | None = product_of(dtype)(input, other)
         if result is not None:
             return result
     if dtype in dtypes.WIDER:  # BLAS has no half precision, and NumPy's own loop is slow.

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.rows import FEW, native
+from dualgrad.core.rows import FEW
 from dualgrad.core.shapes import inverse_order, kept
 from dualgrad.core.types import Array, Shape
+from dualgrad.native.reductions import reduction
 
 #: Below this many elements, no rearrangement pays for its calls.
 _SMALL = 2048
@@ -52,7 +53,7 @@ def _plan(shape: Shape, strides: Shape, dims: Shape, reorder: bool) -> _Plan | N
 def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """Reduce by a ufunc along sorted dims, in the input's dtype. Half accumulates in single."""
     if input.size >= FEW and dims:
-        reduced: Array | None = native().reduction(ufunc, input.dtype, dims, keepdim)(input)
+        reduced: Array | None = reduction(ufunc, input.dtype, dims, keepdim)(input)
         if reduced is not None:
             return reduced
     if input.dtype in dtypes.WIDER:
@@ -72,14 +73,14 @@ def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool)
 
 def _reduce_rows(ufunc: Any, block: Array) -> Array:
     """Reduce the second of three dimensions, one row after another."""
-    reduced: Array | None = native().reduction(ufunc, block.dtype, (1,), False)(block)
+    reduced: Array | None = reduction(ufunc, block.dtype, (1,), False)(block)
     return ufunc.reduce(block, 1, block.dtype) if reduced is None else reduced
 
 
 def _reduce_middle(ufunc: Any, block: Array) -> Array:
     """Reduce the second of three dimensions."""
     (before, length, after), dtype = block.shape, block.dtype
-    reduced: Array | None = native().reduction(ufunc, dtype, (1,), False)(block)
+    reduced: Array | None = reduction(ufunc, dtype, (1,), False)(block)
     if reduced is not None:
         return reduced
     if length * after <= _SHORT and before > _SHORT:

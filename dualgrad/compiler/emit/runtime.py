@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualgrad.compiler.native import arrays, jit, threads, tuning
-from dualgrad.compiler.native.ir import Value
-from dualgrad.compiler.native.kernel import Kernel
+from dualgrad.compiler.emit import tuning
 from dualgrad.core.types import Array
+from dualgrad.native import arrays, jit, threads
+from dualgrad.native.ir import Value
+from dualgrad.native.kernel import Kernel
 
 #: Statuses besides 0, and `FAILED`. Argument i having another layout is `MISMATCH + i`.
 OVERLAP, MISMATCH = 2, 3

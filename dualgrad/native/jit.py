@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from dualgrad.compiler.native.cache import cached
-from dualgrad.compiler.native.ir import Function
-from dualgrad.compiler.native.kernel import Target
+from dualgrad.native.cache import cached
+from dualgrad.native.ir import Function
+from dualgrad.native.kernel import Target
 
 #: How many functions stay compiled when no program uses them any more.
 REMEMBERED = 2048

@@ -5,23 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import Kernel
 from dualgrad.compiler.plan.steps import Scalar
-
-
-def transposed(rows: list[Value]) -> list[Value]:
-    """Transpose a square of vectors by swapping ever smaller blocks across the diagonal."""
-    size, block = len(rows), len(rows) // 2
-    while block:
-        low = [j + size - block if j & block else j for j in range(size)]
-        high = [j + size if j & block else j + block for j in range(size)]
-        rows = [
-            rows[i - block].shuffle(high, row) if i & block else row.shuffle(low, rows[i + block])
-            for i, row in enumerate(rows)
-        ]
-        block //= 2
-    return rows
+from dualgrad.native.ir import Value, scalar_of, transposed
+from dualgrad.native.kernel import Kernel
 
 
 def emit_transpose(

@@ -164,6 +164,20 @@ class Value:
         self.code.write(f"store {stored}, {self}, align 1")
 
 
+def transposed(rows: list[Value]) -> list[Value]:
+    """Transpose a square of vectors by swapping ever smaller blocks across the diagonal."""
+    size, block = len(rows), len(rows) // 2
+    while block:
+        low = [j + size - block if j & block else j for j in range(size)]
+        high = [j + size if j & block else j + block for j in range(size)]
+        rows = [
+            rows[i - block].shuffle(high, row) if i & block else row.shuffle(low, rows[i + block])
+            for i, row in enumerate(rows)
+        ]
+        block //= 2
+    return rows
+
+
 class Function:
     """The text of one function. It is named by its text, so equal kernels are compiled once."""
 

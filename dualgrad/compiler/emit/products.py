@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dualgrad.compiler.native.ir import BYTES, Value, scalar_of
-from dualgrad.compiler.native.kernel import PARALLEL_CYCLES, Kernel, Target
-from dualgrad.compiler.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Depth, Tiling
 from dualgrad.compiler.plan.steps import Product
+from dualgrad.native.ir import BYTES, Value, scalar_of
+from dualgrad.native.kernel import PARALLEL_CYCLES, Kernel, Target
+from dualgrad.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Depth, Tiling
 
 #: Rows are cut into shorter runs until threads have about this many units to share.
 ENOUGH_UNITS = 4

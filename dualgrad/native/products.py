@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.eager.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
-from dualgrad.compiler.native import arrays, jit, threads
-from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import Kernel, Target
-from dualgrad.compiler.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Tiling
+from dualgrad.native import arrays, jit, threads
+from dualgrad.native.ir import Value, scalar_of
+from dualgrad.native.kernel import Kernel, Target
+from dualgrad.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Tiling
+from dualgrad.native.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
 
 #: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
 THIN = 3
@@ -26,7 +26,7 @@ _RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _STRIDES, _WALKS = *range(6), 9
 
 
 @cache
-def product(dtype: np.dtype[Any]) -> Callable[..., Any]:
+def product_of(dtype: np.dtype[Any]) -> Callable[..., Any]:
     """`left @ right` for float32 or float64, which gives None if the shapes do not suit."""
     code, tiling = _kernel(dtype, jit.host())
     threads.start_workers()

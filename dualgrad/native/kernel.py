@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from dualgrad.compiler.graph import Node
-from dualgrad.compiler.native.ir import BYTES, Function, Value
+from dualgrad.native.ir import BYTES, Function, Value
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Kernel(Function):
     def __init__(self) -> None:
         super().__init__("i64", "ptr", "i64", "i64")
         self.table, self.start, self.stop = self.parameters
-        self.buffers: dict[Node, Value] = {}
+        self.buffers: dict[Hashable, Value] = {}
         self.units = 1
         #: Roughly how long all of them take.
         self.cycles = 0.0
 
-    def pointers(self, buffers: list[Node]) -> None:
+    def pointers(self, buffers: Sequence[Hashable]) -> None:
         """Load the addresses of buffers. Call it outside any loop."""
         for buffer in buffers:
             if buffer not in self.buffers:

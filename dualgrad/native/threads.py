@@ -14,9 +14,9 @@ from functools import cache
 
 import numpy as np
 
-from dualgrad.compiler.native import jit
-from dualgrad.compiler.native.elementwise import FAILED
-from dualgrad.compiler.native.ir import Function, Value
+from dualgrad.native import jit
+from dualgrad.native.elementwise import FAILED
+from dualgrad.native.ir import Function, Value
 
 MAX_THREADS = 256
 #: Cutting a heavy kernel finer lets the others take over from a thread that is held up.

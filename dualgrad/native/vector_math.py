@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualgrad.compiler.native.ir import Value
+from dualgrad.native.ir import Value
 
 
 class _Format(NamedTuple):

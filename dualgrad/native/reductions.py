@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.eager.walks import MAX_DIMS
-from dualgrad.compiler.native import arrays, jit, threads
-from dualgrad.compiler.native.elementwise import FUNCTIONS, cast
-from dualgrad.compiler.native.ir import Value, scalar_of
-from dualgrad.compiler.native.kernel import Kernel, Target
+from dualgrad.native import arrays, jit, threads
+from dualgrad.native.elementwise import FUNCTIONS, cast
+from dualgrad.native.ir import Value, scalar_of
+from dualgrad.native.kernel import Kernel, Target
+from dualgrad.native.walks import MAX_DIMS
 
 #: A longer reduction goes in two rounds, for the sake of its accuracy and of the threads.
 MAX_LENGTH = 4096

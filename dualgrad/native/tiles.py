@@ -10,9 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from dualgrad.compiler.native.ir import Function, Value
-from dualgrad.compiler.native.kernel import Target
-from dualgrad.compiler.native.transposes import transposed
+from dualgrad.native.ir import Function, Value, transposed
+from dualgrad.native.kernel import Target
 
 Size = Value | int
 #: For each dimension that is summed over: its extent, and its stride in either operand.

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualgrad.compiler.eager.walks import MAX_DIMS, SLACK, WALK_WORDS, Walk, copy_bytes
-from dualgrad.compiler.native import arrays, jit, threads
-from dualgrad.compiler.native.elementwise import FAILED
-from dualgrad.compiler.native.ir import Function, Value
-from dualgrad.compiler.native.kernel import Kernel, Target
 from dualgrad.core.types import Shape
+from dualgrad.native import arrays, jit, threads
+from dualgrad.native.elementwise import FAILED
+from dualgrad.native.ir import Function, Value
+from dualgrad.native.kernel import Kernel, Target
+from dualgrad.native.walks import MAX_DIMS, SLACK, WALK_WORDS, Walk, copy_bytes
 
 
 class Role(enum.IntEnum):

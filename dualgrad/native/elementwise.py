@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.native import vector_math
-from dualgrad.compiler.native.ir import BYTES, SCALARS, Value
+from dualgrad.native import vector_math
+from dualgrad.native.ir import BYTES, SCALARS, Value
 
 NATIVE_DTYPES = frozenset(map(np.dtype, SCALARS))
 #: The functions that can stop a program.

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dualgrad.compiler.native.elementwise import FUNCTIONS, cast, cost_of, fail_if
-from dualgrad.compiler.native.ir import BYTES, Value, scalar_of
-from dualgrad.compiler.native.kernel import PARALLEL_CYCLES, Kernel, Target
-from dualgrad.compiler.native.transposes import emit_transpose
+from dualgrad.compiler.emit.transposes import emit_transpose
 from dualgrad.compiler.plan.steps import Loop, Nest, Scalar, Store
+from dualgrad.native.elementwise import FUNCTIONS, cast, cost_of, fail_if
+from dualgrad.native.ir import BYTES, Value, scalar_of
+from dualgrad.native.kernel import PARALLEL_CYCLES, Kernel, Target
 
 #: More single-precision terms than this in one running sum are added in double precision.
 LONG_SUM = 256

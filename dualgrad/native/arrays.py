@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.native import jit, threads
-from dualgrad.compiler.native.ir import Function, Value
-from dualgrad.compiler.native.kernel import LIGHT_CYCLES, PARALLEL_CYCLES, Target
+from dualgrad.native import jit, threads
+from dualgrad.native.ir import Function, Value
+from dualgrad.native.kernel import LIGHT_CYCLES, PARALLEL_CYCLES, Target
 
 _METH_FASTCALL, _C_CONTIGUOUS, _WRITEABLE, _NEW_FROM_DESCR = 0x80, 0x1, 0x400, 94
 # The words that every table starts with. Code is cached on disk, so it can hold no address.

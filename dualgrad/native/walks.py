@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from dualgrad.compiler.native.ir import BYTES, Value
+from dualgrad.native.ir import BYTES, Value
 
 MAX_DIMS = 14
 _DATA, _ITEM, _RUNS, _FIRST = range(4)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from dualgrad.compiler.native.ir import Value
+from dualgrad.native.ir import Value
 
 #: Out of every `PERIOD` calls, the first `TRIAL` go the chosen way and the next the other.
 PERIOD, TRIAL = 256, 8

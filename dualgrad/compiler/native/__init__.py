@@ -1,1 +1,0 @@
-"""From steps to machine code, through LLVM."""
