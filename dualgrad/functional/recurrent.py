@@ -6,7 +6,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dualgrad.core.rows import Rows, fused
+from dualgrad.core.modes import current_mode
+from dualgrad.core.rows import Rows, compiler, fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.dense import linear
 from dualgrad.functional.dropouts import dropout as drop
@@ -45,6 +46,8 @@ def _columns(matrix: Tensor, start: int, end: int) -> Tensor:
 
 #: A step's operands are three matrices with a row for each sequence.
 _STEP = Rows(lambda *_: 1, count=3, least=256, block=1024)
+#: The elements in all steps' shares from which a layer runs as one native operator.
+_WORTH_COMPILING = 2048
 
 
 @fused(_STEP)
@@ -89,25 +92,52 @@ def _check_layer(cell: Cell, data: Tensor, batch: int, state: State, weights: We
     wanted = [(batch, inner[1]), *[(batch, rows // cell.gates)] * (cell is LSTM)]
     if (shapes := [x._data.shape for x in state]) != wanted:
         raise RuntimeError(f"{cell.name}: a layer's state must have shapes {wanted}, got {shapes}")
-    promotion.same_dtype(cell.name, data, weights.input, *state)
+    bias = weights.hidden_bias
+    if bias is not None and bias._data.shape != (rows,):
+        raise RuntimeError(f"{cell.name}: a bias must have shape ({rows},), got {bias._data.shape}")
+    given = [x for x in weights if x is not None]
+    promotion.same_dtype(cell.name, data, *given, *state)
 
 
 def _run_layer(
     cell: Cell, data: Tensor, sizes: Sequence[int], state: State, weights: Weights, backward: bool
-) -> tuple[Tensor, State]:
-    """One layer in one direction. `data` has `sizes[t]` rows for step `t`; so has the output."""
+) -> State:
+    """One layer in one direction: its output, which like `data` has `sizes[t]` rows for step `t`,
+    and then its last state.
+    """
     batch, bias, inner_bias = sizes[0], weights.input_bias, weights.hidden_bias
     _check_layer(cell, data, batch, state, weights)
     if cell is not GRU and bias is not None and inner_bias is not None:
         bias, inner_bias = bias + inner_bias, None  # Once, and not at every step.
-    shares = linear(data, weights.input, bias)
+    shares, weights = linear(data, weights.input, bias), weights._replace(hidden_bias=inner_bias)
+    is_regular = len(sizes) > 1 and sizes[-1] == batch and weights.projection is None
+    if is_regular and current_mode().eager and shares.numel() >= _WORTH_COMPILING:
+        biases = [] if inner_bias is None else [inner_bias]
+
+        def plain(x: Sequence[Tensor]) -> State:
+            own = weights._replace(hidden=x[1], hidden_bias=x[2] if biases else None)
+            return _run_steps(cell, x[0], sizes, tuple(x[-len(state) :]), own, backward)
+
+        operands, times = (shares, weights.hidden, *biases, *state), range(len(sizes))
+        results: State | None = compiler().call_recurrence(
+            cell.name, cell.step, plain, operands, times[:: -1 if backward else 1], bool(biases)
+        )
+        if results is not None:
+            return results
+    return _run_steps(cell, shares, sizes, state, weights, backward)
+
+
+def _run_steps(
+    cell: Cell, shares: Tensor, sizes: Sequence[int], state: State, weights: Weights, backward: bool
+) -> State:
+    """The output and then the last state, from the input's shares of the gates."""
     steps = shares.split(sizes) if len(sizes) > 1 else (shares,)
-    outputs = []
+    batch, outputs = sizes[0], []
     for outer in reversed(steps) if backward else steps:
         # The sequences that are too short to have this step keep their state.
         count = outer._data.shape[0]
         active = state if count == batch else tuple(x[:count] for x in state)
-        new = cell.step(outer, linear(active[0], weights.hidden, inner_bias), active)
+        new = cell.step(outer, linear(active[0], weights.hidden, weights.hidden_bias), active)
         if weights.projection is not None:
             new = (linear(new[0], weights.projection), *new[1:])
         outputs.append(new[0])
@@ -115,8 +145,8 @@ def _run_layer(
             new = tuple(cat([x, old[count:]]) for x, old in zip(new, state, strict=True))
         state = new
     if len(outputs) == 1:
-        return outputs[0].contiguous(), state
-    return cat(outputs[::-1] if backward else outputs), state
+        return outputs[0].contiguous(), *state
+    return cat(outputs[::-1] if backward else outputs), *state
 
 
 def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weights) -> State:
@@ -125,7 +155,7 @@ def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weight
         raise RuntimeError(
             f"{cell.name}_cell: needs an input of shape (N, features), got {input._data.shape}"
         )
-    return _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1]
+    return _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1:]
 
 
 def run_packed(
@@ -154,7 +184,7 @@ def run_packed(
         data, outputs = drop(data, dropout) if first else data, []
         for i in range(first, first + directions):
             start = tuple(x[i] for x in state)
-            output, end = _run_layer(cell, data, sizes, start, weights[i], backward=i > first)
+            output, *end = _run_layer(cell, data, sizes, start, weights[i], backward=i > first)
             outputs.append(output)
             last.append(end)
         data = cat(outputs, 1) if bidirectional else outputs[0]

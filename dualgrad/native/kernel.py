@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from dualgrad.native.ir import BYTES, Function, Value
 
@@ -38,7 +39,7 @@ class Kernel(Function):
     def __init__(self) -> None:
         super().__init__("i64", "ptr", "i64", "i64")
         self.table, self.start, self.stop = self.parameters
-        self.buffers: dict[Hashable, Value] = {}
+        self.buffers: dict[Any, Value] = {}
         self.units = 1
         #: Roughly how long all of them take.
         self.cycles = 0.0

@@ -6,6 +6,7 @@ import pytest
 
 import dualgrad as dg
 import dualgrad.nn.functional as F
+from dualgrad.core import tree
 from dualgrad.native import jit
 from tests.helpers import assert_close, in_numpy
 
@@ -96,3 +97,27 @@ def test_an_overwritten_input_is_noticed():
     x.detach().zero_()
     with pytest.raises(RuntimeError, match="gelu: .* modified"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize(("batch", "used"), [(1, 0), (9, 0), (9, 1), (9, -1)])
+def test_a_recurrent_layer_is_one_node(kind, batch, used):
+    layer = getattr(dg.nn, kind)(3, 21, bidirectional=True, dtype=dg.float64)
+    x = dg.randn(100 // batch, batch, 3, dtype=dg.float64, requires_grad=True)
+    state = [dg.randn(2, batch, 21, dtype=dg.float64, requires_grad=True) for _ in range(2)]
+    args = [x, *state[: 1 + (kind == "LSTM")], *layer.parameters()]
+
+    def function(*_):
+        return tree.leaves(layer(x, tuple(state) if kind == "LSTM" else state[0]))[used]
+
+    assert len(nodes_behind(function())) < 50
+    got = derivatives(function, args)
+    with in_numpy():
+        assert_close(got, derivatives(function, args), 1e-9)
+
+
+def nodes_behind(tensor):
+    nodes = [tensor.grad_fn]
+    for node in nodes:
+        nodes += [edge for edge, _ in node.next_functions if edge and edge not in nodes]
+    return nodes

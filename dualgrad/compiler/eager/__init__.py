@@ -2,5 +2,6 @@
 
 from dualgrad.compiler.eager.blocks import specialise
 from dualgrad.compiler.eager.calls import call_composite, call_formula, run_primitive
+from dualgrad.compiler.eager.recurrence import call_recurrence
 
-__all__ = ["call_composite", "call_formula", "run_primitive", "specialise"]
+__all__ = ["call_recurrence", "call_composite", "call_formula", "run_primitive", "specialise"]

@@ -6,7 +6,7 @@ That gradient comes from the plain definition, which it computes again, so only 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -75,13 +75,18 @@ def is_uniform(tensors: Sequence[Tensor]) -> bool:
     return True
 
 
-def _plain_gradients(
-    fused: Fused, needs: Sequence[Any], seeds: Gradients, tensors: Sequence[Tensor], numbers: Any
+def plain_gradients(
+    function: Callable[..., Gradients],
+    needs: Sequence[Any],
+    seeds: Gradients,
+    tensors: Sequence[Tensor],
+    *args: Any,
 ) -> Gradients:
+    """The gradients of `function(tensors, *args)`, operator by operator."""
     with Tape() as tape:
         watched = [tape.watch(x) if need else x for x, need in zip(tensors, needs, strict=True)]
         leaves = [tape.node_of(x) for x in watched]
-        roots = [x if x is None else tape.node_of(x) for x in fused.function(watched, numbers)]
+        roots = [x if x is None else tape.node_of(x) for x in function(watched, *args)]
     return pull_back(roots[: len(seeds)], seeds, leaves)
 
 
@@ -90,14 +95,14 @@ def _by_position(given: Sequence[int], grads: Sequence[Tensor]) -> Gradients:
 
 
 @functools.lru_cache(1024)
-def _gradient(forward: Fused, wanted: tuple[bool, ...], given: tuple[int, ...]) -> Fused:
+def gradient_of(forward: Fused, wanted: tuple[bool, ...], given: tuple[int, ...]) -> Fused:
     """It takes the operands that have rows, the `given` results' gradients, then the others."""
     count = forward.split.count or len(wanted)
     end = count + len(given)
 
     def function(tensors: list[Tensor], numbers: Any) -> Gradients:
         own, seeds = [*tensors[:count], *tensors[end:]], _by_position(given, tensors[count:end])
-        found = _plain_gradients(forward, wanted, seeds, own, numbers)
+        found = plain_gradients(forward.function, wanted, seeds, own, numbers)
         return [grad for grad, need in zip(found, wanted, strict=True) if need]
 
     split = replace(forward.split, linear=len(given))
@@ -126,10 +131,10 @@ class _FusedRule(Rule):
             given = {i: seed for i, seed in enumerate(seeds) if seed is not None}
             wanted, grads = tuple([need is not None for need in needs]), [*given.values()]
             if is_uniform([*grads, *tensors]):
-                results = apply(_gradient(fused, wanted, tuple(given)), [*tensors, *grads])
+                results = apply(gradient_of(fused, wanted, tuple(given)), [*tensors, *grads])
                 if results is not None:
                     return _spread(results, wanted)
-        return _plain_gradients(fused, needs, seeds, tensors, fused.numbers)
+        return plain_gradients(fused.function, needs, seeds, tensors, fused.numbers)
 
     def _vjp_natively(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
         _, operands, fused = saved
@@ -137,12 +142,14 @@ class _FusedRule(Rule):
         given = tuple(sorted(grad)) if type(grad) is dict else (0,)
         grads = [dense(grad[i]) for i in given] if type(grad) is dict else [dense(grad)]
         count = fused.split.count or len(arrays)
-        results = run(_gradient(fused, wanted, given), [*arrays[:count], *grads, *arrays[count:]])
+        results = run(gradient_of(fused, wanted, given), [*arrays[:count], *grads, *arrays[count:]])
         if results is not None:
             return _spread(results, wanted)
         seeds = _by_position(given, [*map(wrap, grads)])
         with using(EAGER.mode(False, False, False)):
-            plain = _plain_gradients(fused, wanted, seeds, [*map(wrap, arrays)], fused.numbers)
+            plain = plain_gradients(
+                fused.function, wanted, seeds, [*map(wrap, arrays)], fused.numbers
+            )
         return [None if g is None else g._data.view() for g in plain]
 
 
