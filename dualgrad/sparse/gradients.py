@@ -31,17 +31,17 @@ Parts = list[tuple[Array, Array]]
 class _Rows(Buffer):
     """A gradient as parts that add up, each of some rows and their values."""
 
-    __slots__ = ("parts",)
+    __slots__ = ("rows",)
 
     def __init__(self, shape: Shape, parts: Parts) -> None:
-        self.shape, self.dtype, self.parts = shape, parts[0][1].dtype, parts
+        self.shape, self.dtype, self.rows = shape, parts[0][1].dtype, parts
 
     def __add__(self, other: Buffer | Array) -> Buffer:
         if isinstance(other, _Rows):
-            self.parts += other.parts
+            self.rows += other.rows
             return self
         total = other.dense() if isinstance(other, Buffer) else np.array(other, order="C")
-        for rows, values in self.parts:
+        for rows, values in self.rows:
             np.add.at(total, rows, values)
         return Buffer(self.shape, total)
 
@@ -73,7 +73,7 @@ class _OnArrays(ArrayBackward):
     def leave(self, grad: Any, last: bool = False) -> Tensor:
         if type(grad) is not _Rows:
             return super().leave(grad, last)
-        rows, values = map(np.concatenate, zip(*grad.parts, strict=True))
+        rows, values = map(np.concatenate, zip(*grad.rows, strict=True))
         return coo(rows[None], wrap(values), grad.shape)
 
 

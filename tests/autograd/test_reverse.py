@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import math
 import sys
 import tracemalloc
@@ -322,3 +323,17 @@ def test_no_reference_cycles_are_left(work):
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+def test_gradients_of_slices_add_up_however_they_meet():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        x, want, total = dg.zeros(4, 6, requires_grad=True), np.zeros((4, 6)), 0
+        cuts = [None if n == 8 else int(n) for n in rng.choice([-2, 0, 0, 1, 2, 3, 4, 6, 7, 8], 4)]
+        cuts = sorted(cuts, key=lambda n: n or 0) if rng.random() < 0.7 else cuts
+        for weight, pair in enumerate(itertools.pairwise(cuts), 1):
+            before = [(), (slice(None),), (slice(None),), (slice(None, None, -1),), (1,), (None,)]
+            key = (*before[rng.choice(6, p=[0.1, 0.4, 0.35, 0.05, 0.05, 0.05])], slice(*pair))
+            total = total + (x[key] * weight).sum()
+            want[key] += weight
+        assert dg.autograd.grad(total, x)[0].tolist() == want.tolist()
