@@ -12,18 +12,18 @@ import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
-from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.indexing.kernels import extremes
 from dualgrad.ops.linalg.lapack import pivoted_lu
 from dualgrad.ops.linalg.matrices import check_square
 from dualgrad.ops.linalg.results import SignedLogDeterminant
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.linalg.threads import lapack_primitive
+from dualgrad.ops.registry import METHOD, OUT, operator
 
 #: Up to this condition number, the determinant times the inverse is an accurate adjugate.
 _WELL_CONDITIONED = 1e5
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _det(input: Array) -> Array:
     if input.ndim == 2 and input.size:  # NumPy goes through logarithms, which round.
         factors, pivots = pivoted_lu(input, "")
@@ -34,7 +34,7 @@ def _det(input: Array) -> Array:
     return np.linalg.det(input)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _slogdet(input: Array) -> tuple[Array, Array]:
     return tuple(np.linalg.slogdet(input))
 
@@ -96,7 +96,7 @@ def _largest(matrices: Array) -> Array:
     return np.maximum.reduce(abs(matrices), (-2, -1), initial=0)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def adjugate(matrices: Sequence[Array]) -> Array:
     """The transposed cofactors of the first matrix, differentiated along each of the others.
 

@@ -93,8 +93,14 @@ def solve_by_elimination(input: Array, other: Array, caller: str) -> Array:
     if count(input) > 1:
         with contextlib.suppress(np.linalg.LinAlgError):
             return np.linalg.solve(input, other)
-    getrs = routine("getrs", input.dtype)
-    return solve_each(lambda a, b: getrs(*pivoted_lu(a, caller), b)[0], input, other)
+    gesv, getrs = routine("gesv", input.dtype), routine("getrs", input.dtype)
+
+    def solve(a: Array, b: Array) -> Array:
+        # Only `getrs` goes on after a zero pivot, but it wakes OpenBLAS's threads at any size.
+        _, _, solution, singular = gesv(a, b)
+        return getrs(*pivoted_lu(a, caller), b)[0] if singular else solution
+
+    return solve_each(solve, input, other)
 
 
 def decompose(

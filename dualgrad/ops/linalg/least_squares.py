@@ -10,19 +10,19 @@ from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
-from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.linalg.lapack import decompose
 from dualgrad.ops.linalg.matrices import check_matrices, check_square, holds_vectors, mirror_lower
 from dualgrad.ops.linalg.results import LeastSquares
 from dualgrad.ops.linalg.spectral import _svd, absorbing_matmul, eigvalsh, svdvals
+from dualgrad.ops.linalg.threads import lapack_primitive
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.registry import METHOD, OUT, operator
 
 #: A number, or a tensor with one for each matrix.
 Tolerance: TypeAlias = float | Tensor | None
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _pinv(input: Array, atol: Array, rtol: Array) -> tuple[Array, Array]:
     """The pseudoinverse and the rank. The derivative takes what is cut off for exactly zero."""
     u, values, vh = decompose("linalg.pinv", np.linalg.svd, input, full_matrices=False)

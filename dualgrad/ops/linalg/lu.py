@@ -10,7 +10,6 @@ import numpy as np
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
-from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.indexing.gather import expanded, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
@@ -24,9 +23,10 @@ from dualgrad.ops.linalg.matrices import (
     identity_like,
 )
 from dualgrad.ops.linalg.results import LU, PackedLDL, PackedLDLWithInfo, PackedLU, PackedLUWithInfo
+from dualgrad.ops.linalg.threads import lapack_primitive
 from dualgrad.ops.linalg.triangular import solve_triangular
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.registry import METHOD, OUT, operator
 from dualgrad.ops.shape.diagonals import on_or_below
 from dualgrad.ops.shape.views import _reshape
 
@@ -46,7 +46,7 @@ def _eliminate(input: Array) -> tuple[Array, Array]:
     return factors.transpose(2, 0, 1).copy().reshape(input.shape), pivots.reshape(*batch, -1)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _lu_factor(input: Array, caller: str) -> tuple[Array, Array]:
     """`L` below the diagonal and `U` from it on, and the row swaps counted from 1."""
     shape = input.shape[-2:]
@@ -59,6 +59,13 @@ def _lu_factor(input: Array, caller: str) -> tuple[Array, Array]:
     return factors, pivots + 1
 
 
+def _swapped(size: int, swaps: list[int]) -> list[int]:
+    rows = list(range(size))
+    for i, j in enumerate(swaps):
+        rows[i], rows[j] = rows[j], rows[i]
+    return rows
+
+
 def _row_order(pivots: Array, size: int, undo: bool) -> Array:
     """Where each of `size` rows comes from after a sequence of swaps, or after undoing them."""
     least, greatest = kernels.extremes(pivots) if pivots.size else (1, size)
@@ -69,16 +76,12 @@ def _row_order(pivots: Array, size: int, undo: bool) -> Array:
         )
     *batch, steps = pivots.shape
     swaps = pivots.reshape(math.prod(batch), steps) - 1
-    order = np.empty((len(swaps), size), np.int64)
-    order[:] = np.arange(size)
-    if len(order) > size:  # One step for the whole batch at a time.
-        rows = np.arange(len(order))
+    if len(swaps) > size:  # One step for the whole batch at a time.
+        order, each = np.tile(np.arange(size), (len(swaps), 1)), np.arange(len(swaps))
         for i, j in enumerate(swaps.T):
-            order[rows, i], order[rows, j] = order[rows, j], order[rows, i]
-    elif steps:
-        laswp = routine("laswp", np.dtype(float))
-        for i in range(len(order)):
-            order[i, :, None] = laswp(order[i, :, None], swaps[i])
+            order[each, i], order[each, j] = order[each, j], order[each, i]
+    else:
+        order = np.array([_swapped(size, own) for own in swaps.tolist()], np.int64)
     return (order.argsort() if undo else order).reshape(*batch, size)
 
 
@@ -183,7 +186,7 @@ def _symmetry(input: Array, hermitian: bool) -> str:
     return "he" if hermitian and input.dtype.kind == "c" else "sy"
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _ldl_factor(input: Array, hermitian: bool, caller: str) -> tuple[Array, Array, Array]:
     """LAPACK's Bunch-Kaufman factors of the lower triangle, with its pivots and `info`."""
     size, trf = input.shape[-1], routine(_symmetry(input, hermitian) + "trf", input.dtype)
@@ -199,7 +202,7 @@ def _ldl_factor(input: Array, hermitian: bool, caller: str) -> tuple[Array, Arra
     return np.tril(factors), pivots, info
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _ldl_solve(factors: Array, pivots: Array, other: Array, hermitian: bool) -> Array:
     """`pivots` has a column for each matrix."""
     size, trs = factors.shape[-1], routine(_symmetry(factors, hermitian) + "trs", factors.dtype)

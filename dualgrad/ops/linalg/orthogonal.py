@@ -7,22 +7,22 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
-from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.linalg.lapack import count, each_matrix, routine
 from dualgrad.ops.linalg.matrices import check_matrices, identity_like
 from dualgrad.ops.linalg.results import QR, PackedQR
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.linalg.threads import lapack_primitive
+from dualgrad.ops.registry import METHOD, OUT, operator
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.views import _reshape
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _qr(input: Array) -> tuple[Array, Array]:
     """The reduced factors. The diagonal of `R` is real."""
     return np.linalg.qr(input)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _geqrf(input: Array) -> tuple[Array, Array]:
     packed, tau = np.linalg.qr(input, "raw")
     return packed.mT, tau
@@ -55,13 +55,13 @@ def _reflected(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
     return each_matrix(apply, (packed, tau, other), (other.shape[-2:], other.dtype))[0]
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def reflect(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
     """`Q @ other` or `Q.mH @ other`, for the product of reflections. `tau` holds rows."""
     return _reflected(packed, tau, other, adjoint)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def complement(input: Array) -> tuple[Array, Array]:
     """The further columns of the product of the reflections that give these orthonormal ones.
 

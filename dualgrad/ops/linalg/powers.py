@@ -14,6 +14,7 @@ from dualgrad.ops import promotion
 from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.linalg.matrices import check_square, identity_like
 from dualgrad.ops.linalg.systems import invert
+from dualgrad.ops.linalg.threads import LARGE, on_one_thread
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
@@ -37,7 +38,10 @@ def _matrix_exp(matrices: Sequence[Array]) -> Array:
         corner = np.kron(np.eye(block.shape[-1] // size, dtype=block.dtype), direction / length)
         block = np.block([[block, corner], [np.zeros_like(block), block]])
     finite = np.isfinite(block).all((-2, -1), keepdims=True)
-    return np.where(finite, expm(np.where(finite, block, 0))[..., :size, -size:] * scale, np.nan)
+    block = np.where(finite, block, 0)
+    # SciPy's solver wakes the threads even for the smallest matrix.
+    whole = on_one_thread(expm, block) if block.shape[-1] ** 3 < LARGE else expm(block)
+    return np.where(finite, whole[..., :size, -size:] * scale, np.nan)
 
 
 @operator(METHOD, names="matrix_exp linalg.matrix_exp")

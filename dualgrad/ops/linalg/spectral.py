@@ -23,6 +23,7 @@ from dualgrad.ops.linalg.matrices import check_matrices, check_square
 from dualgrad.ops.linalg.orthogonal import completed
 from dualgrad.ops.linalg.products import _product
 from dualgrad.ops.linalg.results import SVD, Eigenpairs, SVDWithV
+from dualgrad.ops.linalg.threads import lapack_primitive
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 
@@ -41,7 +42,7 @@ def _no_vectors(values: Array) -> Array:
     return np.empty((*values.shape[:-1], 0, 0), values.dtype)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
     """From the lower triangle. Without `vectors`, they are empty, and so it is for the next two."""
     input = input if all_finite(input) else np.tril(input)
@@ -51,7 +52,7 @@ def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
     return values, _no_vectors(values)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _eig(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
     """The values, the vectors `V`, and the left ones `inv(V).mH`, which the derivative needs."""
     dtype = np.promote_types(input.dtype, np.complex64)
@@ -63,7 +64,7 @@ def _eig(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
     return values, _no_vectors(values), _no_vectors(values)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _svd(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
     """The reduced factors `U`, `S` and `Vh`."""
     if vectors:

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
-from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.linalg.lapack import solve_by_elimination
 from dualgrad.ops.linalg.lu import lu_factor_ex
 from dualgrad.ops.linalg.matrices import check_square, check_system, holds_vectors, identity_like
 from dualgrad.ops.linalg.results import InverseWithInfo, SolutionWithInfo
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.linalg.threads import lapack_primitive
+from dualgrad.ops.registry import METHOD, OUT, operator
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def solve(input: Array, other: Array, caller: str) -> Array:
     """`X` such that `input @ X = other`."""
     return solve_by_elimination(input, other, caller)

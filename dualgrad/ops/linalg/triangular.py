@@ -9,7 +9,6 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.checks import require
-from dualgrad.ops.families import BROADCASTING
 from dualgrad.ops.indexing.gather import expanded
 from dualgrad.ops.linalg.lapack import LinAlgError, count, each_matrix, routine, solve_each
 from dualgrad.ops.linalg.matrices import (
@@ -21,7 +20,8 @@ from dualgrad.ops.linalg.matrices import (
 )
 from dualgrad.ops.linalg.products import _matmul
 from dualgrad.ops.linalg.results import CholeskyWithInfo, TriangularSolution
-from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.linalg.threads import lapack_primitive
+from dualgrad.ops.registry import METHOD, OUT, operator
 
 
 def _substitute(input: Array, other: Array, upper: bool, unitriangular: bool) -> Array:
@@ -36,7 +36,7 @@ def _substitute(input: Array, other: Array, upper: bool, unitriangular: bool) ->
     return result
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def solve_triangular(input: Array, other: Array, upper: bool, unitriangular: bool) -> Array:
     """`X` such that `input @ X = other`. It reads one triangle of `input`."""
     if count(input) > 2 * input.shape[-1] and other.shape[-2] * other.shape[-1] <= 256:
@@ -53,7 +53,7 @@ def solve_triangular(input: Array, other: Array, upper: bool, unitriangular: boo
     return solve_each(solve, input, other)
 
 
-@primitive(BROADCASTING)
+@lapack_primitive
 def _cholesky(input: Array, caller: str) -> Array:
     """The lower factor, from the lower triangle. It is positive on its diagonal, or has failed."""
 
