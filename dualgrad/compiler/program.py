@@ -16,7 +16,7 @@ from dualgrad.compiler.plan.steps import External, Loop, Product, Step
 from dualgrad.core import dtypes
 from dualgrad.core.types import Array, Shape
 from dualgrad.native import jit
-from dualgrad.native.kernel import LIGHT_CYCLES, Kernel, Target
+from dualgrad.native.kernel import Kernel, Target
 
 Stage = Callable[..., int]
 
@@ -54,7 +54,7 @@ class Program:
                         code[kernel],
                         kernel.units,
                         [places[x] for x in kernel.buffers],
-                        kernel.cycles < LIGHT_CYCLES,
+                        int(kernel.cycles),
                     )
                     for step in run
                     for kernel in (kernels[step] if step else ())

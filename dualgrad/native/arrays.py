@@ -115,10 +115,9 @@ class Builtin(Function):
             self.ret(self.null)
         return made
 
-    def shared_call(self, kernel: Value, buffers: Value, units: Value, each: Value) -> Value:
+    def shared_call(self, kernel: Value, buffers: Value, *work: Value) -> Value:
         """See `threads.emit_shared_call`."""
-        pool = self._preamble.word(_POOL, "ptr")
-        return threads.emit_shared_call(pool, kernel, buffers, units, each)
+        return threads.emit_shared_call(self._preamble.word(_POOL, "ptr"), kernel, buffers, *work)
 
     @contextmanager
     def without_gil(self) -> Iterator[None]:
@@ -132,8 +131,7 @@ class Builtin(Function):
         is_heavy, pool = cycles >= LIGHT_CYCLES // 2, self._preamble.word(_POOL, "ptr")
         is_shared = is_heavy | ((cycles >= PARALLEL_CYCLES) & threads.emit_is_awake(pool))
         with self.when(is_shared), self.without_gil():
-            each = is_heavy.select(zero + threads.CHUNKS_EACH, 1)
-            status.store(self.shared_call(kernel, buffers, units, each))
+            status.store(self.shared_call(kernel, buffers, units, cycles, is_shared))
         with self.when(is_shared ^ True):
             status.store(self.call(kernel, "i64", buffers, zero, units))
         return status.load("i64")

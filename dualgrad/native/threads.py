@@ -17,10 +17,13 @@ import numpy as np
 from dualgrad.native import jit
 from dualgrad.native.elementwise import FAILED
 from dualgrad.native.ir import Function, Value
+from dualgrad.native.kernel import LIGHT_CYCLES
 
 MAX_THREADS = 256
 #: Cutting a heavy kernel finer lets the others take over from a thread that is held up.
 CHUNKS_EACH = 4
+#: The work for which it pays to wake one more worker.
+CYCLES_EACH = 20_000
 #: Polls before a waiting thread offers its core to others, such as BLAS's threads, between polls.
 EAGER_SPINS = 200
 #: Polls before an idle worker sleeps: some tenths of a millisecond.
@@ -138,10 +141,12 @@ def emit_is_awake(pool: Value) -> Value:
 
 
 def emit_shared_call(
-    pool: Value, kernel: Value, buffers: Value, units: Value, each: Value
+    pool: Value, kernel: Value, buffers: Value, units: Value, cycles: Value, shares_light: Value
 ) -> Value:
-    """Emit a call of a kernel on all its units: `each` chunks per thread, or alone if that is 0."""
-    code, workers, zero = pool.code, _read(pool, _WORKERS), pool.code.constant("i64", 0)
+    """Emit a call of a kernel on all its units, which take about `cycles` in all."""
+    code, zero = pool.code, pool.code.constant("i64", 0)
+    workers = _read(pool, _WORKERS).intrinsic("smin", cycles // CYCLES_EACH + 1)
+    each = (cycles < LIGHT_CYCLES).select(shares_light.convert("zext", "i64"), CHUNKS_EACH)
     status, chunks = code.stack("i64", 1), units.intrinsic("smin", (workers + 1) * each)
     status.store(zero - 1)
 

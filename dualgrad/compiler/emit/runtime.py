@@ -12,7 +12,7 @@ from dualgrad.compiler.emit import tuning
 from dualgrad.core.types import Array
 from dualgrad.native import arrays, jit, threads
 from dualgrad.native.ir import Value
-from dualgrad.native.kernel import Kernel
+from dualgrad.native.kernel import LIGHT_CYCLES, Kernel
 
 #: Statuses besides 0, and `FAILED`. Argument i having another layout is `MISMATCH + i`.
 OVERLAP, MISMATCH = 2, 3
@@ -50,7 +50,7 @@ class Call(NamedTuple):
     code: jit.Code
     units: int
     places: list[tuple[int, int]]
-    is_light: bool = False
+    cycles: int
 
 
 def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., int]:
@@ -58,7 +58,10 @@ def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., 
 
     The caller must keep the calls' code alive.
     """
-    words = [len(inputs), *tuning.first_state(any(x.is_light and x.units > 1 for x in calls))]
+    words = [
+        len(inputs),
+        *tuning.first_state(any(x.cycles < LIGHT_CYCLES and x.units > 1 for x in calls)),
+    ]
     for expected in inputs:
         words += [id(expected.dtype), len(expected.shape), expected.use, *expected.span()]
         words += itertools.chain(*zip(expected.shape, expected.strides, strict=True))
@@ -70,8 +73,8 @@ def builtin(inputs: Sequence[Expected], calls: Sequence[Call]) -> Callable[..., 
 def records(calls: Sequence[Call]) -> list[int]:
     """The calls as words: the most buffers that any has, a record for each, and 0."""
     words = [max([len(call.places) for call in calls], default=0)]
-    for code, units, places, is_light in calls:
-        words += [code.address, units, len(places), is_light, *itertools.chain(*places)]
+    for code, units, places, cycles in calls:
+        words += [code.address, units, len(places), cycles, *itertools.chain(*places)]
     return [*words, 0]
 
 
@@ -96,7 +99,7 @@ def _make_calls(words: Value, base: Callable[[Value], Value], call: Callable[...
             buffers.set_word(k, base(record.word(k * 2 + 4)).at("i8", record.word(k * 2 + 5)))
 
         code.loop(0, record.word(2), locate)
-        status = call(record.word(0, "ptr"), buffers, record.word(1), record.word(3) > 0)
+        status = call(record.word(0, "ptr"), buffers, record.word(1), record.word(3))
         following = record.at("i64", record.word(2) * 2 + 4)
         return status.equals(0) & following.word(0).differs(0), [following, status]
 
@@ -142,9 +145,8 @@ def _entry() -> arrays.Builtin:
         code.loop(0, i, against)
 
     def run(shares_light: Value) -> Value:
-        def call(kernel: Value, buffers: Value, units: Value, is_light: Value) -> Value:
-            each = is_light.select(shares_light.convert("zext", "i64"), threads.CHUNKS_EACH)
-            return code.shared_call(kernel, buffers, units, each)
+        def call(kernel: Value, buffers: Value, units: Value, cycles: Value) -> Value:
+            return code.shared_call(kernel, buffers, units, cycles, shares_light)
 
         return _make_calls(calls, lambda i: code.argument(i).data(), call)
 
