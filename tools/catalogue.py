@@ -2,9 +2,12 @@
 
 import inspect
 from collections import defaultdict
+from collections.abc import Callable
+from typing import cast
 
 import dualgrad.sparse.gradients  # noqa: F401  (It has a primitive, and loads late.)
 from dualgrad import functional
+from dualgrad.autograd.formula_rule import FormulaRule
 from dualgrad.core.primitive import PRIMITIVES, Primitive
 from dualgrad.ops.registry import EXPORTS, Form
 
@@ -28,11 +31,12 @@ which forward mode is derived.
 def _route(primitive: Primitive) -> str:
     if not (primitive.differentiable and primitive.operands):
         return "no derivative"
-    real, complex_ = primitive.rule.route(False), primitive.rule.route(True)
+    rule = cast("FormulaRule", primitive.rule)
+    real, complex_ = rule.route(False), rule.route(True)
     return real if real == complex_ else f"{real}; {complex_} if complex"
 
 
-def _definitions() -> dict[object, list[str]]:
+def _definitions() -> dict[Callable[..., object], list[str]]:
     """Each operator's paths, without those that follow from another."""
     paths = defaultdict(list)
     for path, export in EXPORTS.items():

@@ -6,7 +6,10 @@ import keyword
 import re
 import sys
 import typing
+from collections.abc import Callable
 from inspect import Parameter
+from types import ModuleType
+from typing import Any
 
 from dualgrad import linalg
 from dualgrad.core import types
@@ -24,10 +27,11 @@ class Stub:
     """One stub file. Every name in it is qualified, because operators shadow `int` and the like."""
 
     def __init__(self, space: str) -> None:
-        self.is_class, self.modules, self.lines = space == "Tensor", {"builtins", "typing"}, []
+        self.is_class, self.modules = space == "Tensor", {"builtins", "typing"}
+        self.lines: list[str] = []
 
-    def qualify(self, annotation: str, scope: dict) -> str:
-        def replace(match: re.Match) -> str:
+    def qualify(self, annotation: str, scope: dict[str, Any]) -> str:
+        def replace(match: re.Match[str]) -> str:
             name = match[0]
             if keyword.iskeyword(name) or name[0] in "'\"":
                 return name
@@ -38,7 +42,7 @@ class Stub:
                 module = "builtins"
             elif inspect.ismodule(value):
                 module, name = value.__name__, ""
-            elif getattr(value, "__name__", None) == name:
+            elif value is not None and getattr(value, "__name__", None) == name:
                 module = value.__module__
             else:
                 module = next(
@@ -52,10 +56,11 @@ class Stub:
         return re.sub(r"""'[^']*'|"[^"]*"|(?<![.\w])[A-Za-z_]\w*""", replace, annotation)
 
     @staticmethod
-    def _defines(module, name: str) -> bool:
-        return name in vars(module) and re.search(rf"^{name}\b.*=", inspect.getsource(module), re.M)
+    def _defines(module: ModuleType, name: str) -> bool:
+        source = inspect.getsource(module) if name in vars(module) else ""
+        return re.search(rf"^{name}\b.*=", source, re.M) is not None
 
-    def signature(self, function, export: Export) -> str:
+    def signature(self, function: Callable[..., Any], export: Export) -> str:
         scope = inspect.unwrap(function).__globals__
         signature = inspect.signature(function)
         parameters, returns = list(signature.parameters.values()), signature.return_annotation

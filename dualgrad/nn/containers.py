@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from typing import Any, Self
 
 from dualgrad.core.tensor import Tensor
@@ -57,7 +57,8 @@ class _List(_Container, MutableSequence[Any]):
         return operator.index(index)
 
     def _like(self, entries: Iterable[tuple[str, Any]]) -> Self:
-        return type(self)(value for _, value in entries)  # type: ignore[call-arg]
+        make: Callable[..., Self] = type(self)
+        return make(value for _, value in entries)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):

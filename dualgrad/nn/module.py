@@ -60,8 +60,9 @@ class Module(Stateful):
     else:
 
         def __call__(self, /, *args, **kwargs):
-            for listener in listeners.get():
-                listener(self)
+            if listeners.get():  # Quicker than an empty loop.
+                for listener in listeners.get():
+                    listener(self)
             if self._hooks is None:
                 return self.forward(*args, **kwargs)
             return self._hooks.call(self, args, kwargs)

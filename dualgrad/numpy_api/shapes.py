@@ -26,10 +26,6 @@ implements(np.moveaxis)(lambda a, source, destination: a.movedim(source, destina
 implements(np.matrix_transpose, np.linalg.matrix_transpose)(lambda x: x.mT)
 implements(np.broadcast_to)(lambda array, shape: array.expand(sizes(shape)))
 implements(np.broadcast_arrays)(lambda *args: dg.broadcast_tensors(*separately([*args])))
-implements(np.flip)(lambda m, axis=None: m.flip(axes_of(axis, m.ndim)))
-implements(np.flipud)(lambda m: m.flipud())
-implements(np.fliplr)(lambda m: m.fliplr())
-implements(np.rot90)(lambda m, k=1, axes=(0, 1): m.rot90(k, axes))
 implements(np.tile)(lambda A, reps: as_tensor(A).tile(sizes(reps)))
 implements(np.diag)(lambda v, k=0: v.diag(k))
 implements(np.diagonal)(lambda a, offset=0, axis1=0, axis2=1: a.diagonal(offset, axis1, axis2))
@@ -71,6 +67,24 @@ def full_like(a: Tensor, fill_value: Any, dtype: Any = None, *, shape: Any = Non
 @implements(np.transpose)
 def transpose(a: Tensor, axes: Axes = None) -> Tensor:
     return a.permute(axes_of(axes, a.ndim)[:: -1 if axes is None else 1])
+
+
+@implements(np.flip)
+def flip(m: Tensor, axis: Axes = None) -> Tensor:
+    """A view, as NumPy's is and `Tensor.flip` is not."""
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if dim in axes else 1) for dim in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90)
+def rot90(m: Tensor, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
+    first, second = axes_of(axes, m.ndim)
+    flipped = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return flipped.swapaxes(first, second) if k % 2 else flipped
 
 
 @implements(np.squeeze)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -51,7 +51,7 @@ def implements(*functions: Function, convert: Conversion = separately) -> Callab
             return function(*[given.pop(i) for i in range(len(args))], **given)
 
         FUNCTIONS.update(dict.fromkeys(functions, call))
-        return call  # type: ignore[return-value]
+        return cast("F", call)
 
     return register
 

@@ -181,7 +181,7 @@ def test_bad_settings():
 def test_scaling_rescues_small_gradients():
     found = []
     for enabled in (False, True):
-        weight, scaler = dg.zeros(1, 1, requires_grad=True), amp.GradScaler("cpu", enabled=enabled)
+        weight, scaler = dg.zeros(1, 1, requires_grad=True), amp.GradScaler(enabled=enabled)
         with amp.autocast("cpu", dg.float16):
             loss = (weight @ dg.ones(1, 1)).float().sum() * 2.0**-30
         scaler.scale(loss).backward()

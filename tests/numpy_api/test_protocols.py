@@ -118,3 +118,20 @@ def test_plotting_and_metrics_take_tensors():
     assert accuracy_score(x > 0, x > 0.5) == 0.75 and mean_squared_error(x, x + 1) == pytest.approx(
         1
     )
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        np.flip,
+        np.flipud,
+        np.fliplr,
+        *(lambda a, k=k: np.rot90(a, k, (-1, 0)) for k in range(-1, 3)),
+    ],
+)
+def test_a_write_to_one_of_numpys_views_reaches_the_tensor(view):
+    array = np.arange(24.0).reshape(2, 3, 4)
+    tensor = dg.tensor(array)
+    assert view(tensor).tolist() == view(array).tolist()
+    view(tensor)[0, 1] = view(array)[0, 1] = -1
+    assert tensor.tolist() == array.tolist()
