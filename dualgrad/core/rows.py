@@ -64,7 +64,7 @@ class Fused:
     Among several, a result may be None, as a gradient that does not exist is.
     """
 
-    __slots__ = ("function", "key", "known", "name", "numbers", "run", "split")
+    __slots__ = ("function", "key", "linked", "name", "numbers", "run", "split")
 
     def __init__(
         self,
@@ -77,7 +77,8 @@ class Fused:
         #: It takes tensors and `numbers`. Those with one `key` differ only in their numbers.
         self.function, self.key, self.numbers = function, key or function, numbers
         self.name, self.split = name, split
-        self.known: dict[object, Callable[..., Any]] = {}
+        #: The signatures that `run` knows.
+        self.linked: set[object] = set()
         self.run: Callable[..., Any] = lambda *arrays: compiler().specialise(self, *arrays)
 
 

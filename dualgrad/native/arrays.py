@@ -154,14 +154,10 @@ def _method(emit: Callable[[], Builtin], target: Target) -> _PyMethodDef:
     return method
 
 
-def _python_api(name: str, returns: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
-_new_function = _python_api(
+_new_function = jit.python_api(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
-_unwrapped = _python_api(
+_unwrapped = jit.python_api(
     "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
 )
 _NUMPY_API = _unwrapped(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)

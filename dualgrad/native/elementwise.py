@@ -85,7 +85,8 @@ def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-_LIBM = ["tan", "asinh", "acosh", "pow", "fmod"]
+#: These go lane by lane through the C library.
+LIBM = ["tan", "asinh", "acosh", "pow", "fmod"]
 _VECTORISED = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"]
 _VECTORISED += ["exp2", "log2", "log10", "sinh", "cosh", "atanh", "asin", "acos", "atan", "atan2"]
 _VECTORISED += ["hypot", "nextafter"]
@@ -120,7 +121,7 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Value]]] = {
     "logaddexp": ("f", _logaddexp),
     "rsqrt": ("f", lambda x: _power(x, -0.5)),
     **{name: ("f", _intrinsic(name)) for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
-    **{name: ("f", functools.partial(vector_math.from_libm, name)) for name in _LIBM},
+    **{name: ("f", functools.partial(vector_math.from_libm, name)) for name in LIBM},
     **{name: ("f", getattr(vector_math, name)) for name in _VECTORISED},
 }
 
@@ -132,6 +133,6 @@ def is_native(name: str, dtype: np.dtype[Any]) -> bool:
 
 def cost_of(name: str) -> int:
     """Roughly how many simple instructions a function is worth."""
-    if name in (*_LIBM, *_VECTORISED, "logaddexp"):
+    if name in (*LIBM, *_VECTORISED, "logaddexp"):
         return 20
     return 7 if name in ("true_divide", "sqrt", "rsqrt", "power") else int(name != "copy")

@@ -70,6 +70,11 @@ def _linker() -> Any:
     return linker
 
 
+def python_api(name: str, returns: Any, *parameters: Any) -> Any:
+    """A function of CPython's C API."""
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
 def keep_forever(value: object) -> None:
     """Keep something from being freed, even at exit, because a native thread may still use it."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))

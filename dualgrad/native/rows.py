@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import enum
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -46,16 +47,16 @@ class Blocks(NamedTuple):
     """How a kernel takes its rows."""
 
     #: The rows in one unit, and the units in one call.
-    height: int
-    span: int
+    height: int = 1
+    span: int = 1
     #: Roughly how long a unit takes, and the most units that it will do.
-    cycles: int
-    most: int
+    cycles: int = 0
+    most: int = sys.maxsize
     #: Whether the arguments' leading dimensions may differ.
-    broadcasts: bool
-    is_pointwise: bool
+    broadcasts: bool = False
+    is_pointwise: bool = False
     #: The first argument whose padding must be zeros, so that it adds nothing to the parts.
-    zeroed: int
+    zeroed: int = sys.maxsize
 
 
 # The table: these words, `Blocks`, and a record for each operand.

@@ -14,6 +14,7 @@ from functools import cache
 
 import numpy as np
 
+from dualgrad.core.storage import address
 from dualgrad.native import jit
 from dualgrad.native.elementwise import FAILED
 from dualgrad.native.ir import Function, Value
@@ -41,6 +42,10 @@ _state = _state[-_state.ctypes.data % 128 // 8 :]
 jit.keep_forever(_state)
 _started, _in_use = 0, False
 _wanted: int | None = None
+_allocate_lock = jit.python_api("PyThread_allocate_lock", ctypes.c_void_p)
+_start_thread = jit.python_api(
+    "PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p
+)
 
 
 def get_num_threads() -> int:
@@ -66,15 +71,11 @@ def start_workers() -> None:
     """Make sure that the workers exist."""
     global _started, _in_use
     _in_use, count = True, get_num_threads() - 1
-    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
-    start = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
-        ("PyThread_start_new_thread", ctypes.pythonapi)
-    )
     while _started < count:
         _started += 1
         slot = _state[_SLOTS + (_started - 1) * _SLOT_WORDS :]
-        slot[[_ASLEEP, _LOCK, _NUMBER]] = 0, allocate(), _started - 1
-        start(_worker_code().address, slot.ctypes.data)
+        slot[[_ASLEEP, _LOCK, _NUMBER]] = 0, _allocate_lock(), _started - 1
+        _start_thread(_worker_code().address, slot.ctypes.data)
     _state[_WORKERS] = count
 
 
@@ -89,7 +90,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 
 def state_address() -> int:
-    return int(_state.ctypes.data)
+    return address(_state)
 
 
 def _read(pointer: Value, word: int) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import dualgrad as dg
-from dualgrad.compiler.eager import blocks
+from dualgrad.compiler.eager import signatures
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.rows import Fused, Rows, Split, fused
 from dualgrad.native import products, reductions
@@ -173,7 +173,7 @@ def test_numbers_and_settings_are_not_mistaken_for_each_other():
 
 def test_more_signatures_than_are_chained():
     double = Fused("double", lambda tensors, _: [tensors[0] * 2], Split(1, 1, 64))
-    for width in [*range(1, blocks.MAX_CHAINED + 3)] * 2:
+    for width in [*range(1, signatures.MAX_LINKS + 3)] * 2:
         np.testing.assert_array_equal(double.run(np.ones((3, width))), np.full((3, width), 2.0))
 
 
