@@ -180,8 +180,6 @@ zeta: # As in PyTorch, there is no derivative by the exponent, and asking for it
   other: -grad * input * zeta(input + 1, other)
 log_ndtr:
   input: grad * normal_density_over_integral(input, result)
-logit:
-  input: grad / input / (1 - input)
 entr:
   input: -grad * (1 + log(input))
 nth_derivative: # The slope of i0e at its kink is 0.

@@ -12,6 +12,7 @@ from dualgrad.core.generator import Generator
 from dualgrad.core.rows import fused
 from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Operand
 from dualgrad.functional.common import floating, in_place, log1p_exp
 from dualgrad.ops import promotion
 from dualgrad.ops.pointwise.comparison import where
@@ -37,11 +38,15 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 @fused()
+def _sloped(input: Tensor, slope: Operand) -> Tensor:
+    return where(input > 0, input, input * slope)
+
+
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Each element if it is positive, else `negative_slope` times it."""
     if inplace:
         return leaky_relu_(input, negative_slope)
-    return where(floating("leaky_relu", input) > 0, input, input * negative_slope)
+    return _sloped(floating("leaky_relu", input), negative_slope)
 
 
 @operator(METHOD)
@@ -55,7 +60,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"shape {weight._data.shape}"
         )
     slopes = weight.reshape(() if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2)))
-    return where(input > 0, input, input * slopes)
+    return _sloped(input, slopes)
 
 
 @operator(INPLACE, names="rrelu")
@@ -72,7 +77,7 @@ def random_relu(
     if not training:
         return leaky_relu(floating("rrelu", input), (lower + upper) / 2)
     draws = rand(input.shape, dtype=floating("rrelu", input).dtype, generator=generator)
-    return where(input > 0, input, input * (draws * (upper - lower) + lower))
+    return _sloped(input, draws * (upper - lower) + lower)
 
 
 def rrelu(
@@ -240,12 +245,17 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return in_place(mish)(input) if inplace else input * log1p_exp(floating("mish", input)).tanh()
 
 
+@fused()
+def _gated(values: Tensor, gates: Tensor) -> Tensor:
+    return values * gates.sigmoid()
+
+
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along a dimension, times the sigmoid of the second half."""
     if not input.ndim or input.shape[wrap_dim("glu", dim, input.ndim)] % 2:
         raise RuntimeError(f"glu: dim {dim} of shape {input._data.shape} must have an even size")
     values, gates = floating("glu", input).chunk(2, dim)
-    return values * gates.sigmoid()
+    return _gated(values, gates)
 
 
 relu_, leaky_relu_, rrelu_ = in_place(relu), in_place(leaky_relu), in_place(rrelu)

@@ -20,6 +20,8 @@ from dualgrad.ops.families import all_batched
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
 
+    import numpy as np
+
     from dualgrad.native.ir import Value
 
 _KIND = attrgetter("dtype", "ndim")
@@ -37,7 +39,7 @@ class Strided:
 
     def merged(self, dim: int) -> Strided:
         """Of a contiguous array: with the dimensions from `dim` on as one."""
-        from dualgrad.compiler.native.ir import BYTES
+        from dualgrad.native.ir import BYTES
 
         size, step = functools.reduce(mul, self.shape[dim:]), BYTES[self.scalar]
         strides = [*self.strides[:dim], size.code.constant("i64", step)]
@@ -90,7 +92,9 @@ def loops(write: Callable[..., None]) -> Callable[..., bool]:
     """Make a function of arrays, and of keywords to compile for, that says if it ran to its end."""
 
     @functools.cache
-    def compiled(kinds: tuple[tuple[Array, int], ...], **options: Hashable) -> Callable[..., bool]:
+    def compiled(
+        kinds: tuple[tuple[np.dtype[np.generic], int], ...], **options: Hashable
+    ) -> Callable[..., bool]:
         from dualgrad.native import arrays, ir
 
         def emit() -> arrays.Builtin:

@@ -69,6 +69,30 @@ def test_rounding_to_half_precision():
             assert_same_bits(dg.tensor(values).half(), values.astype(np.float16))
 
 
+@pytest.mark.parametrize("dtype", [dg.float16, dg.bfloat16], ids=str)
+def test_rounding_any_single_to_half_precision(dtype):
+    high = np.arange(1 << 16, dtype=np.uint32)[:, None] << 16
+    values = (high | np.uint32([0, 1, 0x0FFF, 0x1000, 0x3000, 0x7FFF, 0x8000, 0x8001])).view("f")
+    with np.errstate(all="ignore"):
+        want = values.astype(dtype.numpy).astype(np.float32)
+    assert_same_bits(dg.tensor(values).to(dtype).float(), want)
+
+
+def test_erfinv_in_single_precision():
+    sizes = [*np.geomspace(1e-30, 1, 2000), *(1 - np.geomspace(6e-8, 1, 2000)), 1.5, np.nan]
+    x = np.float32([*sizes, *np.negative(sizes)])
+    want = scipy.special.erfinv(x.astype(np.float64))
+    np.testing.assert_allclose(dg.tensor(x).erfinv(), want, rtol=1.5e-7)
+
+
+@pytest.mark.parametrize("name", ["i0", "i1"])
+def test_modified_bessel_functions_in_single_precision(name):
+    x = np.float32([*np.geomspace(1e-30, 91, 2000), *np.linspace(-91, 91, 2000), np.nan])
+    function, want = getattr(dg.special, name), getattr(scipy.special, name)(x.astype(np.float64))
+    np.testing.assert_allclose(function(dg.tensor(x)), want, rtol=1e-7)
+    assert function(dg.tensor([100, 1e4, np.inf]).repeat(500)).isposinf().all()
+
+
 @pytest.mark.parametrize("name", ["i0e", "i1e"])
 def test_scaled_bessel_functions_in_single_precision(name):
     sizes = [*np.geomspace(1e-30, 1e30, 2000), *np.linspace(0, 30, 2000), np.inf, np.nan]

@@ -205,3 +205,12 @@ def test_float_power_in_place():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(dg.ones(2))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_frexp_is_exact_at_every_exponent(dtype):
+    info = np.finfo(dtype)
+    powers = np.ldexp(dtype(1), np.arange(info.minexp - info.nmant, info.maxexp))
+    values = np.concatenate([powers, -np.nextafter(powers, dtype(0)), [info.max]])
+    for got, want in zip(dg.tensor(values).frexp(), np.frexp(values), strict=True):
+        assert got.tolist() == want.tolist()

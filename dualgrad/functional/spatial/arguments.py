@@ -119,14 +119,15 @@ def pooling_window(
 
 def adaptive_size(name: str, input: Tensor, size: Shape, output_size: Sizes) -> Shape:
     """The size that adaptive pooling is asked for, where None keeps the input's."""
-    given = output_size
-    if isinstance(given, (tuple, list, range)):
-        if len(given) != len(size):
-            raise RuntimeError(
-                f"{name}: output_size must be one integer or {len(size)}, got {given}"
-            )
-        given = [old if new is None else new for old, new in zip(size, given, strict=True)]
-    counts = size if given is None else per_axis(name, "output_size", given, len(size), 0)
+    if isinstance(output_size, int) or not isinstance(output_size, Sequence):
+        given: Dims = size if output_size is None else output_size
+    elif len(output_size) == len(size):
+        given = [old if new is None else new for old, new in zip(size, output_size, strict=True)]
+    else:
+        raise RuntimeError(
+            f"{name}: output_size must be one integer or {len(size)}, got {output_size}"
+        )
+    counts = per_axis(name, "output_size", given, len(size), 0)
     check_fits(name, (*input._data.shape[: -len(size)], *counts), input.dtype)
     return counts
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
@@ -110,7 +111,8 @@ def _taps(numbers: Tensor, sampling: _Sampling, *axes: Any) -> tuple[Tensor, Ten
 
     `axes` are the lengths and then the coordinates. A tap's number has a digit for each axis.
     """
-    rank, width, index, weights = len(axes) // 2, _WIDTHS[sampling.mode], 0, 1
+    rank, width = len(axes) // 2, _WIDTHS[sampling.mode]
+    index, weights = promotion.convert(0, dtypes.int64), promotion.convert(1, numbers.dtype)
     for length, coordinate in zip(axes[:rank], axes[rank:], strict=True):
         others = (numbers / width).floor()
         tap, numbers = numbers - others * width, others

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
@@ -17,6 +18,8 @@ from dualgrad.functional.spatial.max_pooling import (
     max_unpool,
 )
 from dualgrad.ops.registry import operator
+
+Pair = tuple[Tensor, Tensor]
 
 
 @operator()
@@ -72,7 +75,7 @@ def max_pool1d_with_indices(
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`max_pool1d`, always with the indices."""
-    return max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, True)
+    return cast(Pair, max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, True))
 
 
 def max_pool2d_with_indices(
@@ -85,7 +88,7 @@ def max_pool2d_with_indices(
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`max_pool2d`, always with the indices."""
-    return max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, True)
+    return cast(Pair, max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, True))
 
 
 def max_pool3d_with_indices(
@@ -98,7 +101,7 @@ def max_pool3d_with_indices(
     return_indices: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`max_pool3d`, always with the indices."""
-    return max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, True)
+    return cast(Pair, max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, True))
 
 
 def adaptive_max_pool1d(input: Tensor, output_size: Sizes, return_indices: bool = False) -> Pooled:
@@ -121,21 +124,21 @@ def adaptive_max_pool1d_with_indices(
     input: Tensor, output_size: Sizes, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
     """`functional.adaptive_max_pool1d`, always with the indices."""
-    return adaptive_max_pool(1, input, output_size, True)
+    return cast(Pair, adaptive_max_pool(1, input, output_size, True))
 
 
 def adaptive_max_pool2d_with_indices(
     input: Tensor, output_size: Sizes, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
     """`functional.adaptive_max_pool2d`, always with the indices."""
-    return adaptive_max_pool(2, input, output_size, True)
+    return cast(Pair, adaptive_max_pool(2, input, output_size, True))
 
 
 def adaptive_max_pool3d_with_indices(
     input: Tensor, output_size: Sizes, return_indices: bool = False
 ) -> tuple[Tensor, Tensor]:
     """`functional.adaptive_max_pool3d`, always with the indices."""
-    return adaptive_max_pool(3, input, output_size, True)
+    return cast(Pair, adaptive_max_pool(3, input, output_size, True))
 
 
 def fractional_max_pool2d(
@@ -175,8 +178,11 @@ def fractional_max_pool2d_with_indices(
     _random_samples: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`fractional_max_pool2d`, always with the indices."""
-    return fractional_max_pool(
-        2, input, kernel_size, output_size, output_ratio, True, _random_samples
+    return cast(
+        Pair,
+        fractional_max_pool(
+            2, input, kernel_size, output_size, output_ratio, True, _random_samples
+        ),
     )
 
 
@@ -189,8 +195,11 @@ def fractional_max_pool3d_with_indices(
     _random_samples: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`fractional_max_pool3d`, always with the indices."""
-    return fractional_max_pool(
-        3, input, kernel_size, output_size, output_ratio, True, _random_samples
+    return cast(
+        Pair,
+        fractional_max_pool(
+            3, input, kernel_size, output_size, output_ratio, True, _random_samples
+        ),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -40,40 +41,48 @@ def _halves(first: Any, last: Any, evens: Any, steps: int) -> tuple[Any, Any]:
     return first + offsets[:rising], last - offsets[: steps - rising]
 
 
-def _spaced(name: str, start: Operand, end: Operand, steps: int, dtype: DType | None) -> Tensor:
-    """Evenly spaced values in double precision. For an integer dtype, the ends are truncated."""
-    ends: list[Any] = [promotion.as_operand(name, x) for x in (start, end)]
+def _between_numbers(
+    first: complex, last: complex, evens: Array, steps: int, base: float | None, dtype: DType
+) -> Array:
+    rising, falling = _halves(first, last, evens, steps)
+    values = np.concatenate([rising, falling[::-1]])
+    return (values if base is None else base**values).astype(dtype.numpy, copy=False)
+
+
+def _space(
+    name: str, start: Operand, end: Operand, steps: int, base: float | None, options: Options
+) -> Tensor:
+    """Computed in double precision. For an integer dtype, the ends are truncated."""
+    ends = promotion.as_operand(name, start), promotion.as_operand(name, end)
     tensors, (steps,) = [x for x in ends if isinstance(x, Tensor)], as_shape(name, steps)
-    if any(x.ndim for x in tensors):
+    if tensors and any(x.ndim for x in tensors):
         raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
-    wide = dtypes.complex128 if promotion.common_dtype(ends).is_complex else dtypes.float64
-    dtype = dtypes.as_dtype(dtype or wide)
-    if wide.is_complex and not dtype.is_complex:
-        raise RuntimeError(f"{name}: complex ends do not fit {dtype}; pass a complex dtype")
-    check_fits(name, (steps,), wide)
-    if not dtype.is_inexact:
-        ends = [x.long() if isinstance(x, Tensor) else int(x) for x in ends]
-    evens = np.arange(0, steps, 2, dtype=np.float64)
-    first: Any
-    last: Any
-    if tensors:
-        first, last = (promotion.convert(x, wide) for x in ends)
-        rising, falling = _halves(first, last, constant(evens), steps)
-        return cat([rising, falling.flip(0)])
-    first, last = map(complex if wide.is_complex else float, ends)
-    rising, falling = quiet().run(_halves, first, last, evens, steps)
-    return constant(np.concatenate([rising, falling[::-1]]))
+    kinds = [x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex) for x in ends]
+    number, wide = (complex, dtypes.complex128) if any(kinds) else (float, dtypes.float64)
 
+    def build(dtype: DType) -> Tensor:
+        if wide.is_complex and not dtype.is_complex:
+            raise RuntimeError(f"{name}: complex ends do not fit {dtype}; pass a complex dtype")
+        check_fits(name, (steps,), wide)
+        bounds: Sequence[Any] = ends
+        if not dtype.is_inexact:
+            bounds = [x.long() if isinstance(x, Tensor) else int(x) for x in bounds]
+        evens = np.arange(0.0, steps, 2.0)
+        if not tensors:
+            first, last = map(number, bounds)
+            return constant(quiet().run(_between_numbers, first, last, evens, steps, base, dtype))
+        low, high = (promotion.convert(x, wide) for x in bounds)
+        rising, falling = _halves(low, high, constant(evens), steps)
+        values = cat([rising, falling.flip(0)])
+        return (values if base is None else base**values).to(dtype)
 
-def _default_for(values: Tensor) -> DType:
-    return dtypes.scalar_dtype(1j if values.is_complex() else 1.0)
+    return make(name, build, dtypes.scalar_dtype(number()), options)
 
 
 @operator(OUT)
 def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    values = _spaced("linspace", start, end, steps, options.get("dtype"))
-    return make("linspace", values.to, _default_for(values), options)
+    return _space("linspace", start, end, steps, None, options)
 
 
 @operator(OUT)
@@ -81,8 +90,7 @@ def logspace(
     start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
-    values = base ** _spaced("logspace", start, end, steps, options.get("dtype"))
-    return make("logspace", values.to, _default_for(values), options)
+    return _space("logspace", start, end, steps, float(base), options)
 
 
 @operator()

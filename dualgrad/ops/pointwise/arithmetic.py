@@ -104,17 +104,16 @@ def sign(input: Tensor) -> Tensor:
     return sgn(input)
 
 
-@operator(ELEMENTWISE)
-@primitive(ANY_NUMBER)
-def conj_physical(input: Array) -> Array:
-    """The complex conjugate of each element, as a new tensor."""
-    return np.conjugate(input) if input.dtype.kind == "c" else input.copy("K")
+@primitive(INEXACT)
+def _conj_physical(input: Array) -> Array:
+    return np.conjugate(input)
 
 
 @operator(METHOD)
+@operator(ELEMENTWISE, names="conj_physical")
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate. A real tensor is returned as it is."""
-    return conj_physical(input) if input._data.dtype.kind == "c" else input
+    """The complex conjugate of each element. A real tensor is returned as it is."""
+    return _conj_physical(input) if input._data.dtype.kind == "c" else input
 
 
 @operator(METHOD, names="resolve_conj resolve_neg")

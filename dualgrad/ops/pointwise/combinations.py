@@ -97,18 +97,21 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 
 
 @operator(METHOD | OUT)
+@fused()
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The larger of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
     return where(input.ge(other) | isnan(other), input, other)
 
 
 @operator(METHOD | OUT)
+@fused()
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     """The smaller of each pair, ignoring NaN. At a tie the derivative is that of `input`."""
     return where(input.le(other) | isnan(other), input, other)
 
 
 @operator(ELEMENTWISE)
+@fused()
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
     same_dtype("heaviside", input, values)

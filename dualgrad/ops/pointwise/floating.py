@@ -66,6 +66,14 @@ def _binary_exponent(input: Array) -> Array:
     return exponent
 
 
+@fused()
+def _mantissa(input: Tensor, exponent: Tensor) -> Tensor:
+    """In two steps, since the whole power of 2 may be out of range."""
+    power = -exponent.to(input.dtype)
+    half = (power / 2).floor()
+    return input * half.exp2() * (power - half).exp2()
+
+
 class Decomposed(NamedTuple):
     """What `frexp` returns."""
 
@@ -79,7 +87,7 @@ def frexp(input: Tensor) -> Decomposed:
     if not input.is_floating_point():
         raise RuntimeError(f"frexp is not defined for {input.dtype}; use .float()")
     exponent = _binary_exponent(input)
-    return Decomposed(_ldexp(input, -exponent), exponent)
+    return Decomposed(_mantissa(input, exponent), exponent)
 
 
 @operator(ELEMENTWISE)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BITWISE, Pointwise
 from dualgrad.ops.registry import ELEMENTWISE, operator, primitive
@@ -63,7 +62,7 @@ def gcd(input: Array, other: Array) -> Array:
 
 
 @operator(ELEMENTWISE)
-def lcm(input: Tensor, other: Tensor) -> Tensor:
+@_integral
+def lcm(input: Array, other: Array) -> Array:
     """The least common multiple of each pair of elements."""
-    divisor = gcd(input, other)
-    return (input // divisor.where(divisor.bool(), 1) * other).abs()
+    return np.abs(np.lcm(input, other))  # A product that wraps around may be negative.

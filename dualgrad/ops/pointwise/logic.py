@@ -83,7 +83,9 @@ def isneginf(input: Tensor) -> Tensor:
 def isreal(input: Tensor) -> Tensor:
     """Where the imaginary part is zero."""
     return (
-        input.imag == 0 if input.is_complex() else input.new_ones(input.shape, dtype=dtypes.bool_)
+        input.imag == 0
+        if input.is_complex()
+        else input.new_ones(input._data.shape, dtype=dtypes.bool_)
     )
 
 

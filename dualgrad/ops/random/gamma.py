@@ -19,65 +19,51 @@ from dualgrad.core.generator import Generator
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType
 from dualgrad.ops.families import FLOATING
+from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.random.continuous import exponential_law
 from dualgrad.ops.random.draws import check_all, check_floats, draw, draw_given
 from dualgrad.ops.registry import operator, primitive
 
 #: Below this `x`, an alternating series converges in `_TERMS` terms and cancels little.
 _SERIES_BELOW, _TERMS = 2.0, 24
-_COEFFICIENTS = np.array([(-1) ** k / math.factorial(k) for k in range(_TERMS)])
 #: Elsewhere the integral is cut off where its exponent has fallen by this much.
 _DECAY = 36.0
 _NODES = 32
-#: The elements whose nodes fit in the cache together.
-_BLOCK = 1024
 
 
-def _by_series(a: Array, x: Array, order: int) -> Array:
+@natively
+def _by_series(a: Tensor, x: Tensor, order: int) -> Tensor:
     """Towards -∞: expand `exp(-x exp(u))`, and integrate term by term."""
-    terms, divisors = np.empty((_TERMS, len(x))), a + np.arange(_TERMS)[:, None]
-    terms[0], known = 1, 1
-    while known < _TERMS:  # Each round doubles the powers of x that are known.
-        more = terms[known : 2 * known]
-        np.multiply(terms[: len(more)], terms[known - 1] * x, more)
-        known *= 2
-    for _ in range(order + 1):
-        terms /= divisors
-    total = _COEFFICIENTS @ terms
-    return (-1) ** (order + 1) * math.factorial(order) * np.exp(x) * total
+    total = a * 0
+    for k in reversed(range(_TERMS)):
+        total = total * x + (-1) ** k / math.factorial(k) * (1 / (a + k)) ** (order + 1)
+    return x.exp() * total * (math.factorial(order) * (1 if order % 2 else -1))
 
 
-@functools.cache
-def _gauss_legendre() -> tuple[Array, Array]:
-    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-    return (nodes[:, None] + 1) / 2, weights / 2
-
-
-def _by_quadrature(a: Array, x: Array, order: int) -> Array:
+@natively
+def _by_quadrature(a: Tensor, x: Tensor, order: int) -> Tensor:
     """Towards the side on which the integrand only falls."""
     gap = x - a
-    end = np.copysign(2 * _DECAY, gap) / (abs(gap) + np.hypot(gap, np.sqrt(2 * _DECAY * x)))
+    end = (2 * _DECAY / (gap.abs() + gap.hypot((2 * _DECAY * x).sqrt()))).copysign(gap)
     for _ in range(3):  # Newton's method. The exponent is concave, so it errs on the long side.
-        growth = np.expm1(end)
-        end += (a * end - x * growth + _DECAY) / (gap + x * growth)
-    nodes, weights = _gauss_legendre()
-    u = nodes * end
-    # `expm1` is scalar code. Without it the exponent is off by `x` times the rounding error.
-    growth = np.exp(u) - 1 if x.max() < 100 else np.expm1(u)
-    return end ** (order + 1) * ((weights * nodes[:, 0] ** order) @ np.exp(a * u - x * growth))
+        growth = end.expm1()
+        end = end + (a * end - x * growth + _DECAY) / (gap + x * growth)
+    total = a * 0
+    for root, weight in np.transpose(np.polynomial.legendre.leggauss(_NODES)).tolist():
+        u = end * (node := (root + 1) / 2)
+        total = total + weight / 2 * node**order * (a * u - x * u.expm1()).exp()
+    return end ** (order + 1) * total
 
 
 @primitive(FLOATING)
 def gamma_tail_moment(a: Array, x: Array, order: int) -> Array:
     """`Mₙ`, towards an infinity that depends on `a` and `x` but not on the order."""
-    all_a, all_x = (each.astype(np.float64).ravel() for each in np.broadcast_arrays(a, x))
-    result, small = np.empty(all_x.size, x.dtype), all_x < _SERIES_BELOW
+    all_a, all_x = (each.astype(np.float64) for each in np.broadcast_arrays(a, x))
+    result, small = np.empty(all_x.shape, x.dtype), all_x < _SERIES_BELOW
     for method, chosen in ((_by_series, small), (_by_quadrature, ~small)):
-        places = np.flatnonzero(chosen)
-        for start in range(0, len(places), _BLOCK):
-            block = places[start : start + _BLOCK]
-            result[block] = method(all_a[block], all_x[block], order)
-    return result.reshape(np.broadcast(a, x).shape)
+        if (places := np.flatnonzero(chosen)).size:
+            result.put(places, method(all_a.take(places), all_x.take(places), order=order))
+    return result
 
 
 @primitive(FLOATING)

@@ -14,6 +14,7 @@ from dualgrad.core.types import Array, Device, DType, MemoryFormat, Operand
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.families import Pointwise
+from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 
 _EVERY_DTYPE = Pointwise("biufc", half=True)
@@ -27,30 +28,26 @@ def _clone(input: Array, order: Any) -> Array:
     return input.copy(order)
 
 
-def _to_half(singles: Array) -> Array:
+@natively
+def _half_bits(singles: Tensor, bits: Tensor, dtype: DType) -> Tensor:
     """Rounds by arithmetic on whole vectors, where NumPy goes element by element."""
-    sizes = np.abs(singles)
-    if not sizes.max() < 65504:
-        return singles.astype(np.float16)
-    # Adding the power of two whose last place is the half's leaves its significand in the low bits.
-    powers = sizes.view(np.int32) & 0x7F800000
-    powers.clip(np.int32(113 << 23), np.int32(255 << 23), powers)
-    powers += 13 << 23
-    sizes += powers.view(np.float32)
-    powers >>= 13
-    powers += sizes.view(np.int32)
-    bits = powers.astype(np.uint16)
-    bits += np.uint16(-126 << 10 & 0xFFFF)
-    signs = np.signbit(singles).astype(np.uint16)
-    signs <<= 15
-    bits |= signs
-    return bits.view(np.float16)
+    info = dtypes.limits(dtype.numpy)
+    unit = 1 << int(info.nmant)
+    infinity = (1 << 15) - unit
+    # The biased exponent and the significand, each in units of the half's last place.
+    exponent, rest = ((bits & mask).float() * (unit / 2**23) for mask in (0x7F800000, 0x7FFFFF))
+    normal = exponent - (126 + int(info.minexp)) * unit + rest.round()
+    subnormal = (singles.abs() / float(info.tiny) * unit).round()
+    size = subnormal.where(subnormal <= unit, normal).minimum(infinity)
+    size = size.where(singles == singles, infinity + unit // 2)
+    return size.where(bits >= 0, size + (1 << 15)).int()
 
 
 @primitive(_EVERY_DTYPE)
 def _cast(input: Array, dtype: DType) -> Array:
-    if dtype is dtypes.float16 and input.size >= 8192 and input.dtype == np.float32:
-        return _to_half(input)
+    if dtype.is_half and input.size >= 4096 and input.dtype == dtype.wide.numpy == np.float32:
+        bits = _half_bits(input, input.view(np.int32), dtype=dtype)
+        return bits.astype(np.uint16).view(dtype.numpy)
     keeps_imaginary = dtype.is_complex or dtype is dtypes.bool_
     return (input if keeps_imaginary else dtypes.real_part(input)).astype(dtype.numpy)
 

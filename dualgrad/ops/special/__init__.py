@@ -1,3 +1,3 @@
 """Special functions. SciPy is imported by the kernels, at first use."""
 
-from dualgrad.ops.special import bessel, gamma, normal, polynomials, probability
+from dualgrad.ops.special import airy, bessel, gamma, normal, polynomials, probability, sinc

@@ -1,4 +1,4 @@
-"""Bessel functions and their relatives, sinc and Airy's, with derivatives of every order."""
+"""Bessel functions, with derivatives of every order."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.registry import ELEMENTWISE, OUT, operator
-from dualgrad.ops.special.kernels import nth_derivative, piecewise, real_function, scipy_special
+from dualgrad.ops.special.kernels import fit, piecewise, polynomial, real_function, scipy_special
 
 #: Beyond this point, this many terms of Hankel's expansion reach double precision.
 _FAR, _TERMS = 25.0, 26
-#: From this many elements a fit pays for its calls. It runs on blocks that stay in the cache.
-_MANY, _BLOCK = 2048, 16384
+#: From this many elements a fit pays for its call.
+_MANY = 256
 #: The weights of Z[v - 1] and Z[v + 1] in twice the derivative of Z[v].
 _NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
 #: The exponential that scales a modified function is exp(rate * x).
@@ -32,7 +32,7 @@ class Bessel:
     kind: str
     index: int
     scaled: bool = False
-    #: Whether the operand has at most single precision.
+    #: Whether the operand has at most single precision, in which a fit serves for I.
     single: bool = False
 
     def __call__(self, x: Array, order: int) -> Array:
@@ -51,8 +51,8 @@ class Bessel:
 
     def _member(self, index: int, x: Array) -> Array:
         suffix = "e" if self.scaled else ""
-        if index < 2 and self.single and self.scaled and x.size >= _MANY:
-            return _fitted_scaled_i(index, x)
+        if index < 2 and self.single and x.size >= _MANY:
+            return _fitted_i(x, index=index, scaled=self.scaled)
         if index < 2:
             return scipy_special(f"{self.kind}{index}{suffix}")(x)
         if self.kind in "ji":
@@ -90,30 +90,28 @@ class Bessel:
         return wave.real.copy() if self.kind == "j" else wave.imag.copy()
 
 
+_bessel = cache(Bessel)
+
+
 @cache
-def _scaled_i_fit(index: int) -> Array:
+def _scaled_i_fit(index: int) -> list[float]:
     """Without its behaviour at 0 and at infinity, the function is smooth in `(x - 4) / (x + 4)`."""
 
     def flattened(u: Array) -> Array:
         x = 4 * (1 + u) / (1 - u)
         return scipy_special(f"i{index}e")(x) * np.sqrt(x + 4) / ((1 + u) / 2) ** index
 
-    fit = np.polynomial.Chebyshev.interpolate(flattened, 24)
-    return fit.convert(kind=np.polynomial.Polynomial).coef
+    return fit(flattened, 24)
 
 
-def _fitted_scaled_i(index: int, x: Array) -> Array:
-    """`i0e` or `i1e` to ten digits, on whole vectors. SciPy's code is scalar."""
-    result, (last, *others) = np.empty_like(x), _scaled_i_fit(index)[::-1].tolist()
-    for start in range(0, len(x), _BLOCK):
-        part, total = x[start : start + _BLOCK], result[start : start + _BLOCK]
-        share = 1 / (1 + 4 / part)
-        u, total[:] = 2 * share - 1, last
-        for coefficient in others:
-            total *= u
-            total += coefficient
-        total *= (share if index else 1) / np.sqrt(part + 4)
-    return result
+@natively
+def _fitted_i(x: Tensor, index: int, scaled: bool) -> Tensor:
+    """I of index 0 or 1 to ten digits, on whole vectors. SciPy's code is scalar."""
+    share = 1 / (1 + 4 / x)
+    value = (
+        polynomial(_scaled_i_fit(index), 2 * share - 1) * (share if index else 1) / (x + 4).sqrt()
+    )
+    return value if scaled else value * x.exp()
 
 
 @cache
@@ -149,153 +147,73 @@ def _hankel_coefficients(function: Bessel, order: int) -> Array:
     return coefficients[::-1]
 
 
-@dataclass(frozen=True)
-class Sinc:
-    """The derivatives of `sin(t) / t` by x, where t is x times `scale`: pi or 1."""
-
-    scale: float
-
-    def __call__(self, x: Array, order: int) -> Array:
-        radius = (1 + order / 2) / self.scale if order else 1e-100
-        value = piecewise(x, order, np.abs(x) < radius, self._series, self._recurrence)
-        return value if x.dtype.kind == "c" else np.where(np.isinf(x), 0, value)
-
-    def _series(self, x: Array, order: int) -> Array:
-        t, odd = self.scale * x, order % 2
-        powers = range(odd, 24 + 2 * order if order else 1, 2)[::-1]
-        terms = [(-1) ** ((j + order) // 2) / (math.factorial(j) * (j + order + 1)) for j in powers]
-        series: Array = np.polyval(terms, t * t) * self.scale**order
-        return series * t if odd else series
-
-    def _recurrence(self, x: Array, order: int) -> Array:
-        """Leibniz's rule, applied to `x * f(x) = sin(t) / scale`."""
-        waves = [self._wave(x, quarter) for quarter in range(min(order + 1, 2))]
-        value: Array = waves[0] / self.scale / x
-        for n in range(1, order + 1):
-            value = ((-1) ** (n // 2) * self.scale ** (n - 1) * waves[n % 2] - n * value) / x
-        return value
-
-    def _wave(self, x: Array, quarter: int) -> Array:
-        """The sine of t, or its cosine. Whole periods are removed before pi is rounded in."""
-        if self.scale == 1:
-            return np.cos(x) if quarter else np.sin(x)
-        half = np.rint(x.real) / 2
-        offset, sign = x - 2 * half, 1 - 4 * (half - np.floor(half))
-        angle = 0.5 - offset * np.copysign(1, offset.real) if quarter else offset
-        wave: Array = sign * np.sin(np.pi * angle)
-        return wave
-
-
-def _airy_near(x: Array, order: int) -> Array:
-    """Ai or its slope. Both underflow well before 200, and SciPy gives up further out."""
-    return scipy_special("airy")(np.minimum(x, 200))[order]
-
-
-def _airy_far_left(x: Array, order: int) -> Array:
-    """The first two terms of the asymptotic series of Ai or its slope."""
-    phase = 2 / 3 * (-x) ** 1.5
-    cosine, sine = np.cos(phase - np.pi / 4), np.sin(phase - np.pi / 4)
-    wave = sine + 7 / 72 * cosine / phase if order else cosine + 5 / 72 * sine / phase
-    value: Array = wave * (-x) ** (order / 2 - 0.25) / math.sqrt(math.pi)
-    return value if order else np.where(phase == np.inf, 0, value)
-
-
-def _airy_derivatives(x: Array, order: int) -> Array:
-    """Higher orders follow from `y'' = x * y`."""
-    if order < 2:
-        return piecewise(x, order, x < -1e4, _airy_far_left, _airy_near)
-    values: list[Any] = [0, _airy_derivatives(x, 0), _airy_derivatives(x, 1)]
-    for n in range(order - 1):
-        values.append(np.minimum(x, 200) * values[-2] + n * values[-3])
-    last: Array = values[-1]
-    return last
-
-
-@operator(ELEMENTWISE, names="sinc special.sinc")
-def sinc(input: Tensor) -> Tensor:
-    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
-    return nth_derivative(input, Sinc(math.pi), 0)
-
-
-@operator(OUT, names="special.spherical_bessel_j0")
-def spherical_bessel_j0(input: Tensor) -> Tensor:
-    """`sin(input) / input`, and 1 at 0."""
-    return real_function("spherical_bessel_j0", input, Sinc(1.0))
-
-
-@operator(OUT, names="special.airy_ai")
-def airy_ai(input: Tensor) -> Tensor:
-    """Airy's function Ai."""
-    return real_function("airy_ai", input, _airy_derivatives)
-
-
 @operator(OUT, names="special.bessel_j0")
 def bessel_j0(input: Tensor) -> Tensor:
     """Bessel's function of the first kind, of order 0."""
-    return real_function("bessel_j0", input, Bessel("j", 0))
+    return real_function("bessel_j0", input, _bessel("j", 0))
 
 
 @operator(OUT, names="special.bessel_j1")
 def bessel_j1(input: Tensor) -> Tensor:
     """Bessel's function of the first kind, of order 1."""
-    return real_function("bessel_j1", input, Bessel("j", 1))
+    return real_function("bessel_j1", input, _bessel("j", 1))
 
 
 @operator(OUT, names="special.bessel_y0")
 def bessel_y0(input: Tensor) -> Tensor:
     """Bessel's function of the second kind, of order 0."""
-    return real_function("bessel_y0", input, Bessel("y", 0))
+    return real_function("bessel_y0", input, _bessel("y", 0))
 
 
 @operator(OUT, names="special.bessel_y1")
 def bessel_y1(input: Tensor) -> Tensor:
     """Bessel's function of the second kind, of order 1."""
-    return real_function("bessel_y1", input, Bessel("y", 1))
+    return real_function("bessel_y1", input, _bessel("y", 1))
 
 
 @operator(ELEMENTWISE, names="i0 special.i0 special.modified_bessel_i0")
 def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-    return real_function("i0", input, Bessel("i", 0))
+    return real_function("i0", input, _bessel("i", 0, False, input.element_size() < 8))
 
 
 @operator(OUT, names="special.i1 special.modified_bessel_i1")
 def i1(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    return real_function("i1", input, Bessel("i", 1))
+    return real_function("i1", input, _bessel("i", 1, False, input.element_size() < 8))
 
 
 @operator(OUT, names="special.i0e")
 def i0e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i0(input)`, without overflow."""
-    return real_function("i0e", input, Bessel("i", 0, True, input.element_size() < 8))
+    return real_function("i0e", input, _bessel("i", 0, True, input.element_size() < 8))
 
 
 @operator(OUT, names="special.i1e")
 def i1e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i1(input)`, without overflow."""
-    return real_function("i1e", input, Bessel("i", 1, True, input.element_size() < 8))
+    return real_function("i1e", input, _bessel("i", 1, True, input.element_size() < 8))
 
 
 @operator(OUT, names="special.modified_bessel_k0")
 def modified_bessel_k0(input: Tensor) -> Tensor:
     """The modified Bessel function of the second kind, of order 0."""
-    return real_function("modified_bessel_k0", input, Bessel("k", 0))
+    return real_function("modified_bessel_k0", input, _bessel("k", 0))
 
 
 @operator(OUT, names="special.modified_bessel_k1")
 def modified_bessel_k1(input: Tensor) -> Tensor:
     """The modified Bessel function of the second kind, of order 1."""
-    return real_function("modified_bessel_k1", input, Bessel("k", 1))
+    return real_function("modified_bessel_k1", input, _bessel("k", 1))
 
 
 @operator(OUT, names="special.scaled_modified_bessel_k0")
 def scaled_modified_bessel_k0(input: Tensor) -> Tensor:
     """`exp(input) * modified_bessel_k0(input)`, without underflow."""
-    return real_function("scaled_modified_bessel_k0", input, Bessel("k", 0, scaled=True))
+    return real_function("scaled_modified_bessel_k0", input, _bessel("k", 0, scaled=True))
 
 
 @operator(OUT, names="special.scaled_modified_bessel_k1")
 def scaled_modified_bessel_k1(input: Tensor) -> Tensor:
     """`exp(input) * modified_bessel_k1(input)`, without underflow."""
-    return real_function("scaled_modified_bessel_k1", input, Bessel("k", 1, scaled=True))
+    return real_function("scaled_modified_bessel_k1", input, _bessel("k", 1, scaled=True))

@@ -12,9 +12,10 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import FLOATING
+from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, INPLACE, OUT, operator, primitive
-from dualgrad.ops.special.kernels import piecewise, scipy_special
+from dualgrad.ops.special.kernels import piecewise, polynomial, scipy_special
 
 
 @operator(ELEMENTWISE | FOREACH, names="lgamma special.gammaln")
@@ -36,20 +37,21 @@ def _cotangent_polynomial(n: int) -> Array:
 _BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
 
 
-def _trigamma(x: Array) -> Array:
+@natively
+def _trigamma(x: Tensor) -> Tensor:
     """Ten terms of the series and Stirling's tail. SciPy's zeta takes a power for each term."""
     inverse = 1 / (x + 10)
     square = inverse * inverse
-    total: Array = inverse + square * (0.5 + inverse * np.polyval(_BERNOULLI, square))
+    total = inverse + square * (0.5 + inverse * polynomial(_BERNOULLI, square))
     for k in reversed(range(10)):
-        total += np.square(1 / (x + k))
+        total = total + (1 / (x + k)).square()
     return total
 
 
 def _polygamma_right(x: Array, n: int) -> Array:
     if not n:
         return scipy_special("psi")(x)
-    if n == 1 and x.size > 256:
+    if n == 1:
         return _trigamma(x)
     return (-1) ** (n + 1) * scipy_special("gamma")(n + 1) * scipy_special("zeta")(n + 1, x)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -35,6 +35,21 @@ def piecewise(
     for method, places in ((inside, np.flatnonzero(mask)), (outside, np.flatnonzero(~mask))):
         result[places] = method(x[places], order)
     return result
+
+
+def polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    """The constant term is last, and not the only one. Pairing terms keeps the chains short."""
+    terms: list[Operand] = [*coefficients[::-1]]
+    while len(terms) > 2:
+        pairs = [x * high + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = [*pairs, *terms[2 * len(pairs) :]], x * x
+    return x * terms[1] + terms[0]
+
+
+def fit(function: Callable[[Array], Array], degree: int) -> list[float]:
+    """The coefficients, for `polynomial`, that interpolate a function from -1 to 1."""
+    series = np.polynomial.Chebyshev.interpolate(function, degree)
+    return [*map(float, series.convert(kind=np.polynomial.Polynomial).coef[::-1])]
 
 
 @primitive(INEXACT)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 
 import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING
+from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, OUT, operator, primitive
-from dualgrad.ops.special.kernels import piecewise, real_function, scipy_special
+from dualgrad.ops.special.kernels import fit, piecewise, polynomial, real_function, scipy_special
 
 
 @operator(ELEMENTWISE | FOREACH, names="erf special.erf")
@@ -59,11 +62,30 @@ def erfcx(input: Tensor) -> Tensor:
     return real_function("erfcx", input, erfcx_derivatives)
 
 
+@cache
+def _erfinv_fit() -> list[float]:
+    """`erfinv(x) / x` is smooth in `sqrt(-log(1 - x ** 2))`, which is below 4 for a single."""
+
+    def flattened(u: Array) -> Array:
+        x = np.sqrt(-np.expm1(-((2 * u + 2) ** 2)))
+        return scipy_special("erfinv")(x) / x
+
+    return fit(flattened, 19)
+
+
+@natively
+def _fitted_erfinv(x: Tensor) -> Tensor:
+    """Of singles, on whole vectors. SciPy's code is scalar."""
+    depth = (-((1 - x) * (1 + x)).log()).abs().sqrt()
+    ratio = polynomial(_erfinv_fit(), depth.double() / 2 - 1)
+    return (x * where(x.abs() == 1, math.inf, ratio)).float()
+
+
 @operator(ELEMENTWISE, names="erfinv special.erfinv")
 @primitive(FLOATING)
 def erfinv(input: Array) -> Array:
     """The inverse of the error function."""
-    return scipy_special("erfinv")(input)
+    return (_fitted_erfinv if input.dtype == np.float32 else scipy_special("erfinv"))(input)
 
 
 @operator(OUT, names="special.ndtr")

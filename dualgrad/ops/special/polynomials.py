@@ -16,6 +16,8 @@ from dualgrad.ops.special.kernels import check_real, scipy_special
 # Each function below gives the mth derivative of a family's polynomials of degree n >= m, which is
 # a multiple of a polynomial of degree n - m.
 Family = Callable[[Array, Array, int], Array]
+# NumPy takes longer to convert a Python number than to compute on a small array.
+_STEP, _ONE, _HALF, _ROOT_2 = map(np.array, (1, 1.0, 0.5, math.sqrt(2)))
 
 
 def _gegenbauer(x: Array, n: Array, weight: float) -> Array:
@@ -33,16 +35,16 @@ def _second_kind(x: Array, n: Array, m: int) -> Array:
 
 
 def _third_kind(x: Array, n: Array, m: int) -> Array:
-    return _second_kind(x, n, m) - _second_kind(x, n - 1, m)
+    return _second_kind(x, n, m) - _second_kind(x, n - _STEP, m)
 
 
 def _fourth_kind(x: Array, n: Array, m: int) -> Array:
-    return _second_kind(x, n, m) + _second_kind(x, n - 1, m)
+    return _second_kind(x, n, m) + _second_kind(x, n - _STEP, m)
 
 
 def _physicists_hermite(x: Array, n: Array, m: int) -> Array:
-    # SciPy's own function takes this power of 2 anew for every element.
-    return np.exp2((n + m if m else n) / 2) * _probabilists_hermite(math.sqrt(2) * x, n, m)
+    # SciPy's own function takes this power anew for every element.
+    return np.exp2(_HALF * (n + m if m else n)) * _probabilists_hermite(_ROOT_2 * x, n, m)
 
 
 def _probabilists_hermite(x: Array, n: Array, m: int) -> Array:
@@ -87,7 +89,7 @@ def _orthogonal_polynomial(
 ) -> Array:
     """The derivative of the given order, at `2 * input - 1` if the polynomial is shifted."""
     x, whole = input.astype(np.float64, copy=False), np.trunc(degree)
-    x = x + x - 1.0 if shifted else x
+    x = x + x - _ONE if shifted else x
     present = np.isfinite(whole) & (whole >= order)
     if np.count_nonzero(present) == present.size:
         value = _derivative(x, whole, kind, order)

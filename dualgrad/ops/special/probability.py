@@ -2,36 +2,42 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import ELEMENTWISE, OUT, operator, primitive
-
-
-@primitive(FLOATING)
-def _logit(input: Array) -> Array:
-    # Beside a half, the logarithm of the rounded odds lacks digits, which one Newton step restores.
-    near = np.minimum(np.maximum(input, 0.375), 0.625)
-    odds, excess = near / (1 - near), (2 * near - 1) / (1 - near)
-    return np.log(input / (1 - input)) + (excess - (odds - 1)) / odds
+from dualgrad.ops.special.kernels import check_real
 
 
 @operator(ELEMENTWISE, names="logit special.logit")
+@fused()
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, elements first move at least that far from 0 and 1."""
-    if eps is None or eps < 0:
-        return _logit(input)
-    input = input.to(inexact(input.dtype))
-    return _logit(where(input < eps, eps, input.clamp_max(1 - eps)))
+    check_real("logit", input)
+    x = input.to(dtype := inexact(input.dtype))
+    if eps is not None and eps >= 0:
+        x = where(x < eps, eps, x.clamp_max(1 - eps))
+    # Beside a half the two logarithms would cancel, so there both take twice their argument.
+    x = x.to(dtype.wide)
+    near = (x > 0.25) & (x < 0.75)
+    centred = where(near, 2 * x - 1, 0)
+    rising = where(near, centred.log1p(), where(near, 1, x).log())
+    return (rising - (-where(near, centred, x)).log1p()).to(dtype)
+
+
+@natively
+def _entropy(x: Tensor) -> Tensor:
+    return where(x <= 0, where(x == 0, x, -math.inf), -x * x.log())
 
 
 @operator(OUT, names="special.entr")
 @primitive(FLOATING)
 def entr(input: Array) -> Array:
     """`-input * log(input)`, which is 0 at 0 and minus infinity below."""
-    edge = np.where(input == 0, input, -np.inf)
-    return np.where(input <= 0, edge, -input * np.log(input))
+    return _entropy(input)
