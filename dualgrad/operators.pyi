@@ -451,11 +451,11 @@ def concat(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim
 def concatenate(tensors: _collections_abc.Sequence[_dualgrad_core_tensor.Tensor], dim: _builtins.int = ..., *, axis: _builtins.int | None = ..., out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """Join tensors along an existing dimension. Those of shape (0,) are skipped."""
 def conj(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
-    """The complex conjugate. A real tensor is returned as it is."""
-def conj_physical(input: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
-    """The complex conjugate of each element, as a new tensor."""
-def conj_physical_(input: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
-    """The complex conjugate of each element, as a new tensor."""
+    """The complex conjugate of each element. A real tensor is returned as it is."""
+def conj_physical(input: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+    """The complex conjugate of each element. A real tensor is returned as it is."""
+def conj_physical_(input: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    """The complex conjugate of each element. A real tensor is returned as it is."""
 def constant_pad_nd(input: _dualgrad_core_tensor.Tensor, pad: _collections_abc.Sequence[_builtins.int], value: _dualgrad_core_types.Scalar = ...) -> _dualgrad_core_tensor.Tensor:
     """Pad with a constant, by two amounts for each dimension from the last. Negatives crop."""
 def conv1d(input: _dualgrad_core_tensor.Tensor, weight: _dualgrad_core_tensor.Tensor, bias: _dualgrad_core_tensor.Tensor | None = ..., stride: _dualgrad_core_types.Dims = ..., padding: _dualgrad_core_types.Dims | _builtins.str = ..., dilation: _dualgrad_core_types.Dims = ..., groups: _builtins.int = ...) -> _dualgrad_core_tensor.Tensor:
@@ -822,9 +822,9 @@ def kthvalue(input: _dualgrad_core_tensor.Tensor, k: _builtins.int, dim: _builti
     """The `k`-th smallest element along a dimension, counting from 1, with its index."""
 def layer_norm(input: _dualgrad_core_tensor.Tensor, normalized_shape: _dualgrad_core_types.Dims, weight: _dualgrad_core_tensor.Tensor | None = ..., bias: _dualgrad_core_tensor.Tensor | None = ..., eps: _builtins.float = ..., cudnn_enable: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
     """Bring the last dimensions to mean 0 and variance 1, then scale and shift each element."""
-def lcm(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
+def lcm(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """The least common multiple of each pair of elements."""
-def lcm_(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+def lcm_(input: _dualgrad_core_types.Operand, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
     """The least common multiple of each pair of elements."""
 def ldexp(input: _dualgrad_core_tensor.Tensor, other: _dualgrad_core_tensor.Tensor, *, out: _dualgrad_core_tensor.Tensor | None = ...) -> _dualgrad_core_tensor.Tensor:
     """`input * 2 ** other`."""

@@ -293,11 +293,11 @@ class TensorMethods:
     def clone(self, *, memory_format: _dualgrad_core_types.MemoryFormat | None = ...) -> _dualgrad_core_tensor.Tensor:
         """A copy that derivatives flow through."""
     def conj(self) -> _dualgrad_core_tensor.Tensor:
-        """The complex conjugate. A real tensor is returned as it is."""
+        """The complex conjugate of each element. A real tensor is returned as it is."""
     def conj_physical(self) -> _dualgrad_core_tensor.Tensor:
-        """The complex conjugate of each element, as a new tensor."""
+        """The complex conjugate of each element. A real tensor is returned as it is."""
     def conj_physical_(self) -> _dualgrad_core_tensor.Tensor:
-        """The complex conjugate of each element, as a new tensor."""
+        """The complex conjugate of each element. A real tensor is returned as it is."""
     def contiguous(self, memory_format: _dualgrad_core_types.MemoryFormat = ...) -> _dualgrad_core_tensor.Tensor:
         """The tensor itself if its elements lie side by side in the given order, else such a copy."""
     def copy_(self, src: _dualgrad_core_types.Operand, non_blocking: _builtins.bool = ...) -> _dualgrad_core_tensor.Tensor:
@@ -628,9 +628,9 @@ class TensorMethods:
         """The Kronecker product: a block `x * other` for each element `x` of `input`."""
     def kthvalue(self, k: _builtins.int, dim: _builtins.int = ..., keepdim: _builtins.bool = ...) -> _dualgrad_ops_reduction_extrema.Selected:
         """The `k`-th smallest element along a dimension, counting from 1, with its index."""
-    def lcm(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    def lcm(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The least common multiple of each pair of elements."""
-    def lcm_(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
+    def lcm_(self, other: _dualgrad_core_types.Operand) -> _dualgrad_core_tensor.Tensor:
         """The least common multiple of each pair of elements."""
     def ldexp(self, other: _dualgrad_core_tensor.Tensor) -> _dualgrad_core_tensor.Tensor:
         """`input * 2 ** other`."""

@@ -12,7 +12,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,16 +19,16 @@ from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import floating, narrowed, reduced, widened
-from dualgrad.functional.loops import Samples, Strided, fail_unless_below, loops, span, when
+from dualgrad.functional.samples import Samples
+from dualgrad.native.elementwise import FUNCTIONS
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import Strided, loops, refuse_unless_below, span, when
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
-
-if TYPE_CHECKING:
-    from dualgrad.native.ir import Value
 
 __all__ = ["ctc_loss"]
 
@@ -40,7 +39,7 @@ Lengths = Tensor | Sequence[int] | int
 def _lay_out_states(targets: Strided, lengths: Strided, states: Strided, skips: Strided) -> None:
     """Put the labels among the blanks, as far as there is room."""
     for n in span(targets.shape[0]):
-        fail_unless_below(lengths[n], targets.shape[1] + 1)
+        refuse_unless_below(lengths[n], targets.shape[1] + 1)
         state, skip = states.at(n), skips.at(n)
         for j in span(lengths[n].intrinsic("smin", states.shape[1] // 2)):
             state[2 * j + 1] = targets.at(n)[j]
@@ -49,8 +48,6 @@ def _lay_out_states(targets: Strided, lengths: Strided, states: Strided, skips: 
 
 
 def _log_of_sum(*terms: Value) -> Value:
-    from dualgrad.native.elementwise import FUNCTIONS
-
     return functools.reduce(FUNCTIONS["logaddexp"][1], terms)
 
 
@@ -70,9 +67,9 @@ def _sum_paths(
     for n in span(states.shape[0]):
         state, table = states.at(n), paths.at(n)
         last = (2 * lengths[n]).intrinsic("smin", states.shape[1] - 1)
-        fail_unless_below(frames[n], log_probs.shape[0] + 1)
+        refuse_unless_below(frames[n], log_probs.shape[0] + 1)
         for s in span(last + 1):
-            fail_unless_below(state[s], log_probs.shape[2])
+            refuse_unless_below(state[s], log_probs.shape[2])
         for t in span(frames[n]):
             before, after, emitted = table.at(t), table.at(t + 1), log_probs.at(t).at(n)
             for s in span(last + 1):

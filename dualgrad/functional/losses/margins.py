@@ -20,16 +20,16 @@ from dualgrad.functional.common import (
     widened,
 )
 from dualgrad.functional.distances import pairwise_distance
-from dualgrad.functional.loops import (
-    Samples,
+from dualgrad.functional.losses.classification import class_weights
+from dualgrad.functional.samples import Samples
+from dualgrad.native.loops import (
     Strided,
     converted,
-    fail_unless_below,
     loops,
+    refuse_unless_below,
     span,
     when,
 )
-from dualgrad.functional.losses.classification import class_weights
 from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import primitive
@@ -130,7 +130,7 @@ def _fill_hinges(
     rows, classes = scores.shape
     for n in span(rows):
         score, own = scores.at(n), targets[n]
-        fail_unless_below(own, classes)
+        refuse_unless_below(own, classes)
         for rival in span(classes):
             gap = score[rival] + (margin[0] - score[own])
             hinge = hinges.at(n)[rival] = (rival.equals(own) | (gap <= 0)).select(0, gap)
@@ -191,7 +191,7 @@ def _sum_hinges(
     for n in span(rows):
         score, label, times, slope = scores.at(n), labels.at(n), listed.at(n), slopes.at(n)
         for j in span(classes):
-            fail_unless_below(label[j] + 1, classes + 1)
+            refuse_unless_below(label[j] + 1, classes + 1)
             with when(lengths[n].equals(j) & (label[j] >= 0)):
                 lengths[n] += 1
                 times[label[j]] += 1

@@ -14,8 +14,9 @@ from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Shape
 from dualgrad.functional.common import floating
-from dualgrad.functional.loops import Samples, Strided, loops, span, when
+from dualgrad.functional.samples import Samples
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
+from dualgrad.native.loops import Strided, loops, span
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.tables import table
@@ -138,15 +139,13 @@ def _add_products(index: Strided, *parts: Strided, part: int) -> None:
             for tap in span(taps):
                 weight, places = weights.at(n).at(tap), index.at(n).at(tap)
                 for p in span(points):
-                    inside = places[p].compare("ult", pixels)
-                    place = inside.select(places[p], 0)
-                    if part == _OUTPUT:
-                        result[p] += inside.select(plane[place], 0) * weight[p]
-                    elif part == _WEIGHTS:
-                        weight[p] += inside.select(plane[place], 0) * result[p]
+                    inside = (place := places[p]).compare("ult", pixels)
+                    pixel = plane.at(inside.select(place, 0))
+                    if part == _INPUT:
+                        pixel.add(inside.select(result[p] * weight[p], 0))
                     else:
-                        with when(inside):
-                            plane[place] += result[p] * weight[p]
+                        total, factor = (result, weight) if part == _OUTPUT else (weight, result)
+                        total.at(p).add(inside.select(pixel.value(), 0) * factor[p])
 
 
 @primitive(Samples())

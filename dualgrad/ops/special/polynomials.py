@@ -3,102 +3,116 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
+from dualgrad.native.elementwise import cast
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import Strided, loops, span
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.registry import OUT, operator, primitive
-from dualgrad.ops.special.kernels import check_real, scipy_special
+from dualgrad.ops.special.kernels import check_real
 
-# Each function below gives the mth derivative of a family's polynomials of degree n >= m, which is
-# a multiple of a polynomial of degree n - m.
-Family = Callable[[Array, Array, int], Array]
-# NumPy takes longer to convert a Python number than to compute on a small array.
-_STEP, _ONE, _HALF, _ROOT_2 = map(np.array, (1, 1.0, 0.5, math.sqrt(2)))
+Terms = tuple[Value | float, Value | float, Value | float]
+#: From k to a, b and c in `P[k + 1] = (a x + b) P[k] - c P[k - 1]`, where P[0] is 1 and P[-1] is 0.
+Recurrence = Callable[[Value], Terms]
 
 
-def _gegenbauer(x: Array, n: Array, weight: float) -> Array:
-    return scipy_special("eval_gegenbauer")(n, weight, x)
+def _first_kind(k: Value) -> Terms:
+    return 2 - cast(k.equals(0), k.scalar), 0, 1
 
 
-def _first_kind(x: Array, n: Array, m: int) -> Array:
-    return n * _second_kind(x, n - 1, m - 1) if m else scipy_special("eval_chebyt")(n, x)
+def _second_kind(k: Value) -> Terms:
+    return 2, 0, 1
 
 
-def _second_kind(x: Array, n: Array, m: int) -> Array:
-    if not m:
-        return scipy_special("eval_chebyu")(n, x)
-    return 2.0**m * math.factorial(m) * _gegenbauer(x, n - m, m + 1)
+def _third_kind(k: Value) -> Terms:
+    return 2, -cast(k.equals(0), k.scalar), 1
 
 
-def _third_kind(x: Array, n: Array, m: int) -> Array:
-    return _second_kind(x, n, m) - _second_kind(x, n - _STEP, m)
+def _fourth_kind(k: Value) -> Terms:
+    return 2, cast(k.equals(0), k.scalar), 1
 
 
-def _fourth_kind(x: Array, n: Array, m: int) -> Array:
-    return _second_kind(x, n, m) + _second_kind(x, n - _STEP, m)
+def _physicists_hermite(k: Value) -> Terms:
+    return 2, 0, 2 * k
 
 
-def _physicists_hermite(x: Array, n: Array, m: int) -> Array:
-    # SciPy's own function takes this power anew for every element.
-    return np.exp2(_HALF * (n + m if m else n)) * _probabilists_hermite(_ROOT_2 * x, n, m)
+def _probabilists_hermite(k: Value) -> Terms:
+    return 1, 0, k
 
 
-def _probabilists_hermite(x: Array, n: Array, m: int) -> Array:
-    if not m:
-        return scipy_special("eval_hermitenorm")(n, x)
-    return scipy_special("poch")(n - m + 1, m) * _probabilists_hermite(x, n - m, 0)
+def _laguerre(k: Value) -> Terms:
+    share = 1 / (k + 1)
+    return -share, 2 - share, 1 - share
 
 
-def _laguerre(x: Array, n: Array, m: int) -> Array:
-    if not m:
-        return scipy_special("eval_laguerre")(n, x)
-    return (-1) ** m * scipy_special("eval_genlaguerre")(n - m, m, x)
+def _legendre(k: Value) -> Terms:
+    share = 1 / (k + 1)
+    return 2 - share, 0, 1 - share
 
 
-def _legendre(x: Array, n: Array, m: int) -> Array:
-    if not m:
-        return scipy_special("eval_legendre")(n, x)
-    return float(math.prod(range(1, 2 * m, 2))) * _gegenbauer(x, n - m, m + 0.5)
+def _at_point(x: Value, degree: Value, kind: Recurrence, order: int) -> Value:
+    """The recurrence, differentiated, carries every order up to the one that is wanted."""
+
+    def step(k: Value, *values: Value) -> Sequence[Value]:
+        before, now = values[: order + 1], values[order + 1 :]
+        a, b, c = kind(cast(k, x.scalar))
+        after = [(a * x + b) * now[m] - c * before[m] for m in range(order + 1)]
+        return [*now, after[0], *(after[m] + m * a * now[m - 1] for m in range(1, order + 1))]
+
+    zero, one = (x.code.constant(x.scalar, number) for number in (0, 1))
+    present = (degree.intrinsic("trunc") >= order) & (degree < 2.0**63)
+    steps, start = cast(present.select(degree, 0), "i64"), [zero] * (order + 1)
+    return present.select(x.code.each(0, steps, step, [*start, one, *start[1:]])[-1], 0)
 
 
-def _overflowed(x: Array, n: Array, kind: Family, m: int) -> Array:
+@loops
+def _recur(
+    points: Strided, degrees: Strided, *, kind: Recurrence, shifted: bool, order: int
+) -> None:
+    """Replace each point by the value there."""
+    points, degrees = points.merged(0), degrees.merged(0)
+    for i in span(points.shape[0]):
+        x = 2 * points[i] - 1 if shifted else points[i]
+        points[i] = _at_point(x, degrees[i], kind, order) * (2**order if shifted else 1)
+
+
+def _by_recurrence(x: Array, degree: Array, kind: Recurrence, shifted: bool, order: int) -> Array:
+    shape = np.broadcast(x, degree).shape
+    values, degrees = np.empty(shape), np.empty(shape)
+    values[...], degrees[...] = x, degree
+    _recur(values, degrees, kind=kind, shifted=shifted, order=order)
+    return values
+
+
+def _overflowed(input: Array, degree: Array, kind: Recurrence, shifted: bool, order: int) -> Array:
     """A recurrence that overflows gives NaN. Beyond the roots, the leading term has the sign."""
+    x, n = 2 * input - 1 if shifted else input, np.trunc(degree)
     spreading = kind in (_physicists_hermite, _probabilists_hermite, _laguerre)
     beyond = np.abs(x) > (4 * n + 2 if spreading else 1)
-    sign = np.sign(x) ** (n - m) * ((-1) ** n if kind is _laguerre else 1)
-    constant = kind(np.zeros_like(x), n, m)
-    return np.where(n == m, constant, np.where(beyond, sign * np.inf, np.nan))
-
-
-def _derivative(x: Array, whole: Array, kind: Family, order: int) -> Array:
-    """For degrees of at least the order. As integers, they make SciPy use the recurrences."""
-    n = whole.astype(np.int64)
-    value = kind(x, n, order)
-    if np.count_nonzero(lost := np.isnan(value)):
-        return np.where(lost, _overflowed(x, n, kind, order), value)
-    return value
+    sign = np.sign(x) ** (n - order) * ((-1) ** n if kind is _laguerre else 1)
+    constant = _by_recurrence(0, n, kind, shifted, order)
+    return np.where(n == order, constant, np.where(beyond, sign * math.inf, math.nan))
 
 
 @primitive(FLOATING)
 def _orthogonal_polynomial(
-    input: Array, degree: Array, kind: Family, shifted: bool, order: int
+    input: Array, degree: Array, kind: Recurrence, shifted: bool, order: int
 ) -> Array:
     """The derivative of the given order, at `2 * input - 1` if the polynomial is shifted."""
-    x, whole = input.astype(np.float64, copy=False), np.trunc(degree)
-    x = x + x - _ONE if shifted else x
-    present = np.isfinite(whole) & (whole >= order)
-    if np.count_nonzero(present) == present.size:
-        value = _derivative(x, whole, kind, order)
-    else:
-        value = np.where(present, _derivative(x, np.where(present, whole, order), kind, order), 0)
-    return (value * 2**order if shifted and order else value).astype(input.dtype, copy=False)
+    value = _by_recurrence(input, degree, kind, shifted, order)
+    if np.count_nonzero(lost := np.isnan(value)):
+        value = np.where(lost, _overflowed(input, degree, kind, shifted, order), value)
+    return value.astype(input.dtype, copy=False)
 
 
-def _evaluate(name: str, kind: Family, input: Operand, n: Operand, shifted: bool = False) -> Tensor:
+def _evaluate(
+    name: str, kind: Recurrence, input: Operand, n: Operand, shifted: bool = False
+) -> Tensor:
     check_real(name, input)
     check_real(name, n)
     return _orthogonal_polynomial(input, n, kind, shifted, 0)

@@ -1,0 +1,84 @@
+"""Kernels written as plain loops stay inside their arrays, whatever they are given."""
+
+import math
+
+import numpy as np
+import pytest
+
+import dualgrad as dg
+from dualgrad.native.loops import loops, refuse_unless_below, span
+
+F = dg.functional
+WILD = [-(2**63), -(2**32), -2, 3, 2**31, 2**62, 2**63 - 1]
+
+
+@loops
+def gather(table, index, result, *, checked):
+    for i in span(index.shape[0]):
+        if checked:
+            refuse_unless_below(index[i], table.shape[0])
+        result[i] = table[index[i]]
+
+
+@loops
+def double(values):
+    flat = values.merged(0)
+    for i in span(flat.shape[0]):
+        flat[i] *= 2
+
+
+def test_loops_follow_strides_and_take_any_size():
+    table = np.arange(6.0)[::-2]
+    for index in ([], [2], [0, 2, 1, 1]):
+        result = np.zeros(len(index))
+        assert gather(table, np.array(index, np.int64), result, checked=True)
+        assert result.tolist() == table[index].tolist()
+
+
+@pytest.mark.parametrize("bad", [-1, *WILD])
+def test_an_index_out_of_range_is_refused_or_raises(bad):
+    arguments = np.ones(3), np.array([bad]), np.zeros(1)
+    assert not gather(*arguments, checked=True)
+    with pytest.raises(AssertionError, match="gather: the kernel does not fit"):
+        gather(*arguments, checked=False)
+
+
+@pytest.mark.parametrize(
+    "values", [np.ones((2, 3)).T, np.float64(1), np.ones(2, ">f8"), np.ones(2, np.float16)]
+)
+def test_arrays_that_a_kernel_cannot_take_raise(values):
+    with pytest.raises(AssertionError):
+        double(values)
+    assert (values == 1).all()
+
+
+@pytest.mark.parametrize("bad", WILD)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, bad: F.ctc_loss(x[:, None], dg.tensor([[bad]]), [2], [1]),
+        lambda x, bad: F.ctc_loss(x[:, None], dg.tensor([[1]]), [bad], [1]),
+        lambda x, bad: F.ctc_loss(x[:, None], dg.tensor([[1]]), [2], [bad]),
+        lambda x, bad: F.ctc_loss(x[:, None], dg.tensor([1]), [2], dg.tensor([bad])),
+        lambda x, bad: F.multi_margin_loss(x, dg.tensor([0, bad])),
+        lambda x, bad: F.multilabel_margin_loss(x, dg.tensor([[0, -1, 0], [1, bad, -1]])),
+    ],
+)
+def test_losses_refuse_wild_labels_and_lengths(call, bad):
+    with pytest.raises(RuntimeError, match="_loss: "):
+        call(dg.zeros(2, 3), bad)
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64], ids=str)
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_grid_sample_at_wild_coordinates(mode, padding, dtype):
+    """Far outside an image of ones there are zeros or ones, and NaN stays NaN."""
+    far = dg.tensor([-1e30, -(2.0**63), -(2.0**31), 2.0**31, 2.0**63, 1e30], dtype=dtype)
+    coordinates = dg.cat([far, far.new_tensor([math.nan, math.inf, -math.inf])])
+    grid = dg.cartesian_prod(coordinates, coordinates).reshape(1, 9, 9, 2).requires_grad_()
+    image = dg.ones(1, 1, 3, 4, dtype=dtype, requires_grad=True)
+    result = F.grid_sample(image, grid, mode, padding)[0, 0]
+    assert (result[:6, :6] == (padding != "zeros")).all()
+    assert result[6].isnan().all() and result[:, 6].isnan().all()
+    assert not dg.autograd.grad(result.sum(), (image, grid))[1][0, :6, :6].any()
