@@ -6,6 +6,7 @@
     run.py layers                       five of those steps with nn layers and a DataLoader
     run.py --chart speed.svg            also draw the speed-ups
     run.py mlp_small cnn --set batch=48 chosen cases at other sizes
+    run.py --busy                       beside one process that keeps a core busy
     run.py --mode eager --min 1.5       exit 1 unless the geometric mean speed-up is 1.5 or more
 
 `eager` sets dualgrad against PyTorch eager; `compiled` sets dualgrad.compile against the fastest
@@ -14,6 +15,8 @@ so thread pools do not compete. Peers: pip install torch==2.13.0 jax optax
 """
 
 import argparse
+import atexit
+import ctypes
 import importlib
 import json
 import math
@@ -23,6 +26,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -74,6 +78,19 @@ def seconds_per_call(call: Callable[[], Any], wait: Callable[[Any], Any], budget
     return statistics.median(samples)
 
 
+def peak_megabytes(call: Callable[[], Any]) -> float:
+    """How far one call raises the resident memory, once freed memory is back with Linux."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+
+    def peak() -> float:
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+
+    before = peak()
+    call()
+    return peak() - before
+
+
 def measure(runner: str, workload: str, sizes: dict[str, int]) -> dict[str, float]:
     fn, args, wait = build(runner, workload, problems.make(workload.partition("_with_")[0], sizes))
     start = time.perf_counter()
@@ -82,7 +99,8 @@ def measure(runner: str, workload: str, sizes: dict[str, int]) -> dict[str, floa
     answer = float(abs(result).sum())
     warm_up = time.perf_counter() - start
     seconds = seconds_per_call(lambda: fn(*args), wait, budget=1.0)
-    return {"seconds": seconds, "warm_up": warm_up, "answer": answer}
+    peak = peak_megabytes(lambda: wait(fn(*args))) if sys.platform == "linux" else math.nan
+    return {"seconds": seconds, "warm_up": warm_up, "answer": answer, "peak": peak}
 
 
 def measure_apart(runner: str, workload: str, sizes: dict[str, int], options: Any) -> Any:
@@ -129,7 +147,7 @@ def run_case(case: str, options: Any) -> dict[str, float]:
                 if isinstance(r, str)
                 else (
                     f"{r['seconds'] * 1e6:10.1f} us  first calls {r['warm_up']:6.2f} s"
-                    f"  answer {r['answer']:.6g}"
+                    f"  peak {r['peak']:6.1f} MB  answer {r['answer']:.6g}"
                 )
             )
             print(f"  {runner:17}{row}", flush=True)
@@ -147,6 +165,7 @@ def main() -> int:
     parser.add_argument("--set", nargs="+", default=[], metavar="SIZE=N")
     parser.add_argument("--skip", nargs="+", default=[], choices=["torch.compile", "jax.jit"])
     parser.add_argument("--chart", metavar="FILE", help="needs matplotlib")
+    parser.add_argument("--busy", action="store_true")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--min", type=float, default=0.0, help="lowest geometric mean to pass")
     parser.add_argument("--floor", type=float, default=0.0, help="lowest single case to pass")
@@ -159,6 +178,8 @@ def main() -> int:
     cases = [case for name in options.cases for case in problems.GROUPS.get(name, [name])]
     if unknown := set(cases) - set(problems.CASES):
         parser.error(f"no case {unknown.pop()!r}; there are {', '.join(problems.CASES)}")
+    if options.busy:
+        atexit.register(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
     table = {case: run_case(case, options) for case in cases}
     if options.chart:
         importlib.import_module("chart").draw(table, options.chart)
