@@ -134,6 +134,28 @@ def test_long_slices_combine_with_their_own_old_values(reduce, ufunc, dim):
     assert_close(x.transpose(0, dim), want)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool", "complex128"])
+@pytest.mark.parametrize("whole_slices", [False, True])
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_many_elements_at_an_index(dim, whole_slices, dtype):
+    rng = np.random.default_rng(0)
+    old, new = rng.integers(-2, 3, (2, 11, 12, 13)).astype(dtype)
+    index = rng.integers(0, 11, old.shape)
+    if whole_slices:
+        index[...] = index[tuple(slice(None if d == dim else 1) for d in range(3))]
+    key = tuple(index if d == dim else grid for d, grid in enumerate(np.indices(old.shape)))
+    added, written = old.copy(), old.copy()
+    np.add.at(added, key, new)
+    written[key] = new
+    x, places, values = map(dg.tensor, (old, index, new))
+    assert_close(x.mT.contiguous().mT.gather(dim, places), old[key])
+    assert_close(x.scatter(dim, places, values), written)
+    if whole_slices:
+        assert_close(x.index_add(dim, places.movedim(dim, -1)[0, 0], values), added)
+    else:
+        assert_close(x.scatter_add(dim, places, values), added)
+
+
 def test_put_reaches_a_tensor_that_has_no_flat_view():
     x = dg.zeros(2, 3)
     x.T.put_(dg.tensor([1]), dg.ones(1))

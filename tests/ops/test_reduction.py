@@ -237,6 +237,23 @@ def test_a_histogram_near_the_largest_numbers(dtype, unit):
     assert values.histc(4).tolist() == values.histogram(4).hist.tolist() == [1, 1, 1, 1]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("shape", "dim"), [((7, 400), 1), ((3000,), 0), ((3, 200, 5), 1), ((1, 700, 3), 2)]
+)
+def test_long_scans_keep_their_order_exactly(shape, dim, dtype):
+    values = np.random.default_rng(0).choice([-1, 1, 0.99, 1.01], shape).astype(dtype)
+    values.flat[-2] = NAN
+    x = dg.tensor(values)
+    np.testing.assert_array_equal(x.cumsum(dim), values.cumsum(dim, np.float64).astype(dtype))
+    np.testing.assert_array_equal(x.cumprod(dim), values.cumprod(dim))
+    assert_close(x.prod(dim), values.prod(dim), 1e-5)
+    for scan, ufunc in ((dg.cummax, np.maximum), (dg.cummin, np.minimum)):
+        records = (values == ufunc.accumulate(values, dim)) | np.isnan(values)
+        latest = np.maximum.accumulate(records * np.indices(shape)[dim], dim)
+        assert_close(scan(x, dim).indices, latest)
+
+
 def test_a_long_sum_in_log_space_keeps_growing():
     total = dg.cat([dg.tensor([16.0]), dg.zeros(10**5)]).logcumsumexp(0)[-1]
     assert total.item() == pytest.approx(math.log(math.exp(16) + 10**5), 1e-7)

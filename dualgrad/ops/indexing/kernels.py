@@ -10,6 +10,7 @@ import numpy as np
 
 from dualgrad.core.shapes import resized
 from dualgrad.core.types import Array, Shape
+from dualgrad.ops.indexing import walks
 
 #: The ways to combine a value with the element that it is written to.
 UFUNCS: dict[str, np.ufunc]
@@ -56,6 +57,11 @@ def _flat(array: Array, index: Array, dim: int) -> Array:
 
 def take(input: Array, index: Array, dim: int) -> Array:
     """The elements that the index picks."""
+    # NumPy is faster only where it can copy runs of elements.
+    if index.size > _FEW and not _is_vector(index, dim) and walks.suits(input, index):
+        result = np.empty(resized(input.shape, dim, index.shape[dim]), input.dtype)
+        walks.walk(input, index, result, dim, "take")
+        return result
     if input.size > _FEW and not input.flags.c_contiguous:  # `ndarray.take` would copy it all.
         return np.ascontiguousarray(input[_key(input.shape, index, dim)])
     if input.ndim == 1 or _is_vector(index, dim):
@@ -63,23 +69,16 @@ def take(input: Array, index: Array, dim: int) -> Array:
     return input.take(_flat(input, index, dim))
 
 
-def _combine_slices(target: Array, index: Array, values: Array, dim: int, ufunc: np.ufunc) -> Array:
-    """One call for each slice, which is faster than `ufunc.at` if they are long."""
-    values = values.copy() if np.may_share_memory(target, values) else values
-    slices = target.swapaxes(0, dim)
-    for place, value in zip(index.tolist(), values.swapaxes(0, dim), strict=True):
-        ufunc(slices[place], value, out=slices[place])
-    return target
-
-
 def update(target: Array, index: Array, values: Array, dim: int, combine: str) -> Array:
     """Write into `target`, combining as `UFUNCS` says or, for "put", letting the last write win."""
     if not values.size:
         return target
-    if combine != "put" and values.size >= _FEW * index.size and _is_vector(index, dim):
-        return _combine_slices(target, index.ravel(), values, dim, UFUNCS[combine])
-    key: Any  # NumPy's annotations leave out the slices that `ufunc.at` takes.
     whole_slices = combine == "put" and _is_vector(index, dim)
+    if values.size > _FEW and not whole_slices and walks.suits(target, index):
+        unshared = values.copy() if np.may_share_memory(target, values) else values
+        walks.walk(target, index, unshared, dim, combine)
+        return target
+    key: Any  # NumPy's annotations leave out the slices that `ufunc.at` takes.
     if target.ndim == 1:
         view, key = target, index
     elif whole_slices or not target.flags.c_contiguous:

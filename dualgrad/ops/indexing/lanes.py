@@ -13,6 +13,9 @@ import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import NATIVE_DTYPES
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import Strided, loops, span
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.registry import primitive
@@ -97,6 +100,26 @@ def running_extreme(lanes: Array, largest: bool) -> Array:
     return (np.maximum if largest else np.minimum).accumulate(lanes, -1)
 
 
+@loops
+def _records(rows: Strided, places: Strided, *, largest: bool) -> None:
+    def scan(lane: Strided, found: Strided) -> None:
+        def step(i: Value, best: Value, place: Value) -> list[Value]:
+            new = lane[i]
+            wins = (new >= best if largest else new <= best) | new.differs(new)
+            found[i] = place = wins.select(i, place)
+            return [wins.select(new, best), place]
+
+        (length,) = lane.shape
+        length.code.loop(0, length, step, [lane[0], length * 0])
+
+    for row in span(rows.shape[0]):
+        scan(rows.at(row), places.at(row))
+
+
 def of_running_extreme(lanes: Array, largest: bool) -> Array:
     """Where `running_extreme` last occurred."""
+    if lanes.size > 16 * _SHORT and lanes.dtype in NATIVE_DTYPES and lanes.dtype.kind != "b":
+        rows = lanes.reshape(-1, lanes.shape[-1])
+        _records(rows, places := np.empty(rows.shape, np.int64), largest=largest)
+        return places.reshape(lanes.shape)
     return _latest((lanes == running_extreme(lanes, largest)) | (lanes != lanes))

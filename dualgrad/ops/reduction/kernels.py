@@ -14,6 +14,7 @@ from dualgrad.core.rows import FEW
 from dualgrad.core.shapes import inverse_order, kept
 from dualgrad.core.types import Array, Shape
 from dualgrad.native.reductions import reduction
+from dualgrad.ops.reduction.serial import TOGETHER, in_order
 
 #: Below this many elements, no rearrangement pays for its calls.
 _SMALL = 2048
@@ -86,6 +87,8 @@ def _reduce_middle(ufunc: Any, block: Array) -> Array:
     if length * after <= _SHORT and before > _SHORT:
         return ufunc.reduce(block.transpose(1, 2, 0).copy(), 0, dtype).T
     if ufunc is np.multiply:
+        if after < _SHORT and before * after >= TOGETHER and dtype.char in "fd":
+            return in_order(ufunc, block, 1, False)[:, 0]
         if after == 1 and length >= 8 * _SHORT:
             result = ufunc.reduce(_folded(ufunc, block, length // 8), 1, dtype)
             if result.all() and np.isfinite(result).all():  # Else the new order may be to blame.
@@ -123,6 +126,8 @@ def accumulate_array(ufunc: Any, input: Array, dim: int) -> Array:
     if dtype in dtypes.WIDER or (ufunc is np.add and dtype.char in "fF"):
         working = np.promote_types(dtype, np.float64)
     if math.prod(input.shape[dim + 1 :]) < 16 * _SHORT or not input.size:
+        if input.size >= _SMALL and dtype.char in "fd":
+            return in_order(ufunc, input, dim, True)
         return ufunc.accumulate(input, dim, working).astype(dtype, copy=False)
     # NumPy would finish one lane before it starts the next, against the order of the memory.
     result = np.empty(input.shape, dtype)
