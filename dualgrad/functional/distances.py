@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import floating, narrowed, widened
@@ -11,6 +12,11 @@ from dualgrad.ops.reduction.distances import pdist
 from dualgrad.ops.registry import operator
 
 __all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
+
+
+@fused()
+def _unit_products(x1: Tensor, norm1: Tensor, x2: Tensor, norm2: Tensor, eps: float) -> Tensor:
+    return x1 / norm1.clamp(min=eps) * (x2 / norm2.clamp(min=eps))
 
 
 @operator()
@@ -23,14 +29,16 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     x1, x2 = promotion.promote("cosine_similarity", x1, x2)
     floating("cosine_similarity", x1)
 
-    def unit(x: Tensor) -> Tensor:
-        # A vector that only repeats across the other dimensions is scaled once.
-        x = widened(x).reshape((1,) * (len(shape) - x.ndim) + x.shape)
-        if shape and -len(shape) <= dim < len(shape) and x.shape[dim] != shape[dim]:
-            x = x.expand(shape)
-        return x / x.norm(2, dim, True).clamp(min=eps)
+    def with_norm(x: Tensor) -> tuple[Tensor, Tensor]:
+        # A vector that only repeats across the other dimensions is measured once.
+        x = widened(x)
+        if x._data.shape != shape:
+            x = x.reshape((1,) * (len(shape) - x.ndim) + x.shape)
+            if -len(shape) <= dim < len(shape) and x.shape[dim] != shape[dim]:
+                x = x.expand(shape)
+        return x, x.norm(2, dim, True)
 
-    return narrowed((unit(x1) * unit(x2)).sum(dim), x1)
+    return narrowed(_unit_products(*with_norm(x1), *with_norm(x2), eps).sum(dim), x1)
 
 
 @operator()

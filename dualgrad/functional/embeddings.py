@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array
 from dualgrad.functional.common import chosen, floating, narrowed, widened
 from dualgrad.ops import promotion
-from dualgrad.ops.checks import require
 from dualgrad.ops.creation.factories import full, iota, ones, zeros
 from dualgrad.ops.indexing.gather import add_along, checked_index, reduce_along, take_along
+from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.linalg.sparse_products import sparse_product
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator
@@ -111,6 +114,20 @@ def embedding(
     return values.reshape(*input._data.shape, width)
 
 
+def _owners(offsets: Array, total: int) -> Array:
+    """For each of `total` indices, how many bags after the first have begun by then."""
+    *leading, count = offsets.shape
+    edges = np.zeros((*leading, max(count, 1) + 1), np.int64)
+    edges[..., :count], edges[..., -1] = offsets, total
+    sizes = edges[..., 1:] - edges[..., :-1]
+    if np.count_nonzero(edges[..., 0]) or np.count_nonzero(edges[..., 1:] < edges[..., :-1]):
+        raise RuntimeError(
+            f"embedding_bag: offsets must start at 0, never decrease, and end by {total}, "
+            f"got {offsets}"
+        )
+    return (np.arange(sizes.size) % sizes.shape[-1]).repeat(sizes.ravel()).reshape(*leading, total)
+
+
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags, which is the bag of those past the end."""
     total = input.numel()
@@ -126,11 +143,8 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
             "embedding_bag: needs a matrix of indices, or a vector and a vector of offsets; got "
             f"shapes {input._data.shape} and {None if offsets is None else offsets._data.shape}"
         )
-    starts = checked_index("embedding_bag: offsets", offsets, total + 1, error=RuntimeError)
-    require(starts[:1] == 0, RuntimeError, "embedding_bag: the first offset must be 0")
-    require(starts[:-1] <= starts[1:], RuntimeError, "embedding_bag: offsets cannot decrease")
-    begun = _tally(starts[1:], ones(starts[1:].shape, dtype=dtypes.int64), total + 1).cumsum(0)
-    return begun[:total], len(offsets) - include_last_offset
+    _check_integers("embedding_bag: offsets", offsets)
+    return search_lanes(offsets, 0, _owners, (total,)), len(offsets) - include_last_offset
 
 
 def _first_maxima(values: Tensor, bags: Tensor, count: int) -> Tensor:
@@ -216,6 +230,5 @@ def embedding_bag(
     equal to `padding_idx` are left out. The other options are those of `embedding`.
     """
     settings = max_norm, norm_type, scale_grad_by_freq, mode, per_sample_weights
-    return pooled_bags(input, weight, offsets, *settings, include_last_offset, padding_idx, sparse)[
-        0
-    ]
+    bags = pooled_bags(input, weight, offsets, *settings, include_last_offset, padding_idx, sparse)
+    return bags[0]

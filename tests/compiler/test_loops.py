@@ -82,3 +82,11 @@ def test_grid_sample_at_wild_coordinates(mode, padding, dtype):
     assert (result[:6, :6] == (padding != "zeros")).all()
     assert result[6].isnan().all() and result[:, 6].isnan().all()
     assert not dg.autograd.grad(result.sum(), (image, grid))[1][0, :6, :6].any()
+
+
+@pytest.mark.parametrize("sample", [math.nan, math.inf, -1e30, -0.5, 7.0])
+def test_fractional_pooling_with_wild_samples_stays_inside(sample):
+    x = dg.randn(1, 1, 7, 6)
+    samples = dg.full((1, 1, 2), sample)
+    values, indices = F.fractional_max_pool2d_with_indices(x, 2, 3, _random_samples=samples)
+    assert dg.equal(values, x.take(indices)) and indices.min() >= 0

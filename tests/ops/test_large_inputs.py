@@ -106,9 +106,21 @@ def test_scaled_bessel_functions_in_single_precision(name):
 
 @pytest.mark.parametrize("settings", [(2,), (3, 2), ((2, 3), (1, 2), 0, (3, 1))])
 def test_pooling_without_a_derivative_gives_the_same_maxima(settings):
-    x = dg.randn(2, 3, 9, 8)
+    x = dg.randn(2, 30, 9, 8)
     x[0, 1, 3, 4] = np.nan
     assert_same_bits(F.max_pool2d(x, *settings), F.max_pool2d_with_indices(x, *settings)[0].numpy())
+
+
+@pytest.mark.parametrize("dtype", [dg.float16, dg.float32, dg.int8], ids=str)
+@pytest.mark.parametrize("settings", [(2,), (3, 2, 1), ((2, 3), (1, 2), 1, (3, 1), True)])
+def test_many_planes_pool_as_a_few_do(settings, dtype):
+    """With ties, NaN, and windows that are no higher than the padding."""
+    x = dg.randint(3, (100, 9, 8)).to(dtype)
+    if dtype.is_floating_point:
+        x = x.log().masked_fill(dg.rand(x.shape) < 0.05, np.nan)
+    apart = zip(*[F.max_pool2d_with_indices(part, *settings) for part in x.split(10)], strict=True)
+    for whole, parts in zip(F.max_pool2d_with_indices(x, *settings), apart, strict=True):
+        assert_same_bits(whole, dg.cat(parts).numpy())
 
 
 def layer(values, gates):

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Dims
+from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.functional.spatial.arguments import (
     Sizes,
+    Window,
     adaptive_size,
     adaptive_windows,
     pooling_window,
@@ -40,6 +42,14 @@ def _sliding_mean(size: int, count: int, kernel: int, stride: int, padding: int,
     return _ranges(first, end, divisors[over])
 
 
+@functools.lru_cache(256)
+def _sliding_means(
+    name: str, size: Shape, window: Window, ceil_mode: bool, over: str
+) -> tuple[AxisMap, ...]:
+    axes = zip(size, window.counts(name, size, ceil_mode), *window[:3], strict=True)
+    return tuple([AxisMap(_sliding_mean, n, count, (*rest, over)) for n, count, *rest in axes])
+
+
 def _adaptive_mean(size: int, count: int) -> Taps:
     starts, ends = adaptive_windows(size, count)
     return _ranges(starts, ends, ends - starts)
@@ -62,11 +72,9 @@ def avg_pool(
     if divisor_override == 0:
         raise RuntimeError(f"{name}: divisor_override cannot be 0; pass None for the mean")
     window = pooling_window(name, rank, kernel_size, stride, padding)
-    axes = list(zip(size, window.counts(name, size, ceil_mode), *window[:3], strict=True))
 
     def pooled(values: Tensor, over: str) -> Tensor:
-        maps = [AxisMap(_sliding_mean, n, count, (*rest, over)) for n, count, *rest in axes]
-        return resample(values, tuple(maps), False)
+        return resample(values, _sliding_means(name, size, window, ceil_mode, over), False)
 
     over = "padded" if count_include_pad else "input"
     if input.dtype.is_inexact:

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import add, floordiv, mod, sub
 from typing import Any
 
 import numpy as np
 
+from dualgrad.core import dtypes
 from dualgrad.core.modes import current_mode
 from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor, carries_derivative
 from dualgrad.core.types import Array, Dims, Shape
+from dualgrad.functional.common import floating
 from dualgrad.functional.spatial.arguments import (
     Sizes,
     Window,
@@ -29,18 +31,18 @@ from dualgrad.functional.spatial.arguments import (
     require_kind,
     spatial_size,
 )
+from dualgrad.functional.spatial.maxima import maxima_among
 from dualgrad.functional.spatial.sliding import PLANES, lowest, window_argmax, window_starts
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import Strided, converted, loops, span
 from dualgrad.ops.creation.data import tensor
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.creation.tables import table
-from dualgrad.ops.families import MOVING
 from dualgrad.ops.indexing.gather import checked_index, cropped, put_along, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import maximum, where
 from dualgrad.ops.random.basic import rand
-from dualgrad.ops.registry import primitive
-from dualgrad.ops.shape.splitting import along, subscript
-from dualgrad.ops.shape.views import _reshape
+from dualgrad.ops.shape.splitting import ALL, along, subscript
 
 Ratios = float | Sequence[float]
 #: The maxima, or a pair of them and their indices. A union would make every caller narrow it.
@@ -50,17 +52,21 @@ Pooled = Any
 def _planes(input: Tensor, rank: int) -> Tensor:
     """A matrix with a row for each channel of each sample."""
     shape = input._data.shape
-    return _reshape(input, (math.prod(shape[:-rank]), math.prod(shape[-rank:])))
+    return input.reshape(math.prod(shape[:-rank]), math.prod(shape[-rank:]))
 
 
 def _at(input: Tensor, indices: Tensor, rank: int) -> Tensor:
     values = take_along(_planes(input, rank), _planes(indices, rank), 1)
-    return _reshape(values, indices._data.shape)
+    return values.reshape(indices._data.shape)
 
 
 @fused(PLANES)
 def _maxima(input: Tensor, window: Window, counts: Shape) -> Tensor:
     return _at(input, window_argmax(input, window, counts), len(counts))
+
+
+def _is_simple(window: Window) -> bool:
+    return min(window.kernel) > 1 and sum(window.kernel) <= 6 and not any(window.padding)
 
 
 def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
@@ -72,6 +78,29 @@ def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
         taps = [slice(start, start + (count - 1) * stride + 1, stride) for start in starts]
         input = functools.reduce(maximum, [subscript(input, along(dim, tap)) for tap in taps])
     return input.contiguous()
+
+
+def _pool_among(input: Tensor, ranges: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
+    ndim = input._data.ndim
+    values, indices = maxima_among(input, ranges, tuple(range(ndim - len(counts), ndim)), counts)
+    return values.clone(), indices  # The tape holds both results, and values may be overwritten.
+
+
+def _joined(axes: Iterable[tuple[Array, Array, int]], leading: int) -> Array:
+    """One table of ranges for all planes."""
+    rows = np.concatenate([np.stack(np.broadcast_arrays(*axis), -1) for axis in axes])
+    return rows.reshape(*[1] * leading, -1, 3)
+
+
+@table
+def _sliding_ranges(size: Shape, window: Window, counts: Shape, leading: int) -> Array:
+    """Without the padding. A window that meets only padding gets the last element."""
+    starts = window_starts(window, counts), window_starts(window, counts, inside=True)
+    axes = []
+    for start, first, length, kernel, _, _, step in zip(*starts, size, *window, strict=True):
+        taps = (np.minimum(start + kernel * step, length) - first + step - 1) // step
+        axes.append((np.minimum(first, length - 1), np.maximum(taps, 1), step))
+    return _joined(axes, leading)
 
 
 def max_pool(
@@ -90,12 +119,16 @@ def max_pool(
     require_kind(name, input, "iuf")
     window = pooling_window(name, rank, kernel_size, stride, padding, dilation)
     counts = window.counts(name, size, ceil_mode)
-    simple = min(window.kernel) > 1 and sum(window.kernel) <= 6 and not any(window.padding)
-    plain = current_mode().eager and not carries_derivative(input)
-    if simple and plain and not (return_indices or ceil_mode):
-        return _maxima_alone(input, window, counts)
-    indices = window_argmax(input, window, counts) if return_indices else None
-    values = _maxima(input, window, counts) if indices is None else _at(input, indices, rank)
+    eager, indices = current_mode().eager, None
+    if eager and input._data.size < PLANES.least:  # Too little to repay laying out the windows.
+        ranges = _sliding_ranges(size, window, counts, input._data.ndim - rank)
+        values, indices = _pool_among(input, ranges, counts)
+    elif return_indices:
+        values = _at(input, indices := window_argmax(input, window, counts), rank)
+    elif eager and not (ceil_mode or carries_derivative(input)) and _is_simple(window):
+        values = _maxima_alone(input, window, counts)
+    else:
+        values = _maxima(input, window, counts)
     for axis, (length, step) in enumerate(zip(size, window.dilation, strict=True)):
         if step > length:  # A window's taps can then fall on both sides of the input.
             missed = tensor(window_starts(window, counts, inside=True)[axis] >= length)
@@ -104,41 +137,10 @@ def max_pool(
     return (values, indices) if return_indices else values
 
 
-@primitive(MOVING)
-def _maxima_among(input: Array, taps: Array, counts: Shape) -> tuple[Array, Array]:
-    """The maxima of windows that are given by their taps, and their indices.
-
-    The taps of all windows lie side by side in the last dimension. The others are the input's
-    leading dimensions, or have size 1.
-    """
-    leading = input.shape[: -len(counts)]
-    shape, plane = leading + counts, math.prod(input.shape[-len(counts) :])
-    if 0 in shape:
-        return np.empty(shape, input.dtype), np.empty(shape, np.int64)
-    starts = np.arange(0, input.size, plane).reshape(*leading, 1)
-    places, width = taps + starts, taps.shape[-1] // math.prod(counts)
-    best = input.take(places).reshape(-1, width).argmax(1)
-    best += np.arange(0, places.size, width)
-    found = places.take(best).reshape(*leading, -1)
-    return input.take(found).reshape(shape), (found - starts).reshape(shape)
-
-
-def _pool_among(input: Tensor, taps: Tensor, counts: Shape, return_indices: bool) -> Pooled:
-    values, indices = _maxima_among(input, taps, counts)
-    values = values.clone()  # The tape holds the primitive's results, and this may be overwritten.
-    return (values, indices) if return_indices else values
-
-
 @table
-def _adaptive_taps(size: Shape, counts: Shape, leading: int) -> Array:
-    """A window shorter than the longest repeats its last position."""
-    flat = np.zeros((1, 1), np.int64)
-    for length, count in zip(size, counts, strict=True):
-        starts, ends = adaptive_windows(length, count)
-        axis = np.minimum(starts + np.arange((ends - starts).max(initial=1)), ends - 1)
-        grid = flat[:, None, :, None] * length + axis[:, None, :]
-        flat = grid.reshape(len(flat) * count, flat.shape[1] * axis.shape[1])
-    return flat.reshape(*[1] * leading, -1)
+def _adaptive_ranges(size: Shape, counts: Shape, leading: int) -> Array:
+    edges = map(adaptive_windows, size, counts)
+    return _joined([(starts[:, 0], (ends - starts)[:, 0], 1) for starts, ends in edges], leading)
 
 
 def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indices: bool) -> Pooled:
@@ -150,8 +152,8 @@ def adaptive_max_pool(rank: int, input: Tensor, output_size: Sizes, return_indic
     if 0 not in counts and not any(map(mod, size, counts)):
         kernel = tuple(map(floordiv, size, counts))
         return max_pool(rank, input, kernel, None, 0, 1, False, return_indices)
-    taps = _adaptive_taps(size, counts, input._data.ndim - rank)
-    return _pool_among(input, taps, counts, return_indices)
+    pooled = _pool_among(input, _adaptive_ranges(size, counts, input._data.ndim - rank), counts)
+    return pooled if return_indices else pooled[0]
 
 
 def _fractional_counts(
@@ -168,41 +170,32 @@ def _fractional_counts(
     return per_axis(name, "output_size", output_size, len(size))
 
 
-class _FractionalWindows:
-    """Windows a fractional step apart, rounded down after a random shift. The last is flush.
-
-    The places along all axes are worked out together, side by side in one row.
-    """
-
-    def __init__(self, size: Shape, counts: Shape, kernel: Shape, dtype: np.dtype[Any]) -> None:
-        rank, sizes = len(size), np.array(counts)
-        axes, firsts = np.arange(rank).repeat(counts), sizes.cumsum() - sizes
-        # For images the width's sample is first.
-        self.samples = 1 - axes if rank == 2 else axes
-        self.firsts, self.last = firsts[axes], np.subtract(size, kernel)[axes]
-        steps = np.arange(len(axes)) - self.firsts
-        self.steps = steps.astype(dtype)
-        self.ratios = (self.last / np.maximum(sizes - 1, 1)[axes]).astype(dtype)
-        self.least = np.where(steps == sizes[axes] - 1, self.last, 0)
-        strides = np.array([math.prod(size[axis + 1 :]) for axis in range(rank)])
-        self.strides = strides[axes]
-        #: For each axis and window, where its place stands in the row.
-        self.places = np.indices(counts).reshape(rank, -1) + firsts[:, None]
-        self.offsets = strides @ np.indices(kernel).reshape(rank, -1)
-
-    def taps(self, samples: Array) -> Array:
-        shifted = ((samples.take(self.samples, -1) + self.steps) * self.ratios).astype(np.int64)
-        starts = np.maximum(shifted - shifted.take(self.firsts, -1), self.least)
-        starts = np.minimum(starts, self.last) * self.strides
-        taps = np.add.reduce(starts.take(self.places, -1), -2)[..., None] + self.offsets
-        return taps.reshape(*samples.shape[:-1], self.places.shape[1] * len(self.offsets))
+@loops
+def _place_windows(samples: Strided, geometry: Strided, ranges: Strided, *, rank: int) -> None:
+    """Windows a fractional step apart, rounded down after a random shift. The last is flush."""
+    for plane in span(samples.shape[0]):
+        row: Value | int = 0
+        for axis in range(rank):
+            length, count, taps = (geometry[axis + rank * field] for field in range(3))
+            phase = samples.at(plane)[1 - axis if rank == 2 else axis]  # An image's width is first.
+            last, gaps = length - taps, (count - 1).intrinsic("smax", 1)
+            step = converted(last, samples) / converted(gaps, samples)
+            for i in span(count):
+                shifted = converted((converted(i, samples) + phase) * step, ranges)
+                first = shifted - converted(phase * step, ranges)
+                first = (i < count - 1).select(first.intrinsic("smax", 0), last)
+                window = ranges.at(plane).at(i + row)
+                window[0], window[1] = first.intrinsic("smin", last), taps
+                window[2] = i.code.constant("i64", 1)
+            row = count + row
 
 
-_fractional_windows = functools.lru_cache(16)(_FractionalWindows)
-
-
-def _fractional_taps(samples: Array, size: Shape, counts: Shape, kernel: Shape) -> Array:
-    return _fractional_windows(size, counts, kernel, samples.dtype).taps(samples)
+def _fractional_ranges(samples: Array, size: Shape, counts: Shape, kernel: Shape) -> Array:
+    rank, planes = len(size), samples.shape[:-2]
+    phases = samples.astype(dtypes.working(samples.dtype), copy=False).reshape(-1, rank)
+    ranges = np.empty((len(phases), total := sum(counts), 3), np.int64)
+    _place_windows(phases, np.array(size + counts + kernel), ranges, rank=rank)
+    return ranges.reshape(*planes, total, 3)
 
 
 def fractional_max_pool(
@@ -233,10 +226,12 @@ def fractional_max_pool(
         raise RuntimeError(
             f"{name}: _random_samples must have shape {(batch, channels, rank)}, got {shape}"
         )
-    samples = cropped(samples, (batch, channels, rank))
-    phases = samples if input._data.ndim == rank + 2 else samples[0]
-    taps = search_lanes(phases, phases._data.ndim - 1, _fractional_taps, (size, counts, kernel))
-    return _pool_among(input, taps, counts, return_indices)
+    samples = cropped(floating(name, samples), (batch, channels, rank))
+    phases = subscript(samples, (ALL if input._data.ndim == rank + 2 else 0, ALL, None, ...))
+    geometry = size, counts, kernel
+    ranges = search_lanes(phases, phases._data.ndim - 1, _fractional_ranges, geometry)
+    pooled = _pool_among(input, ranges, counts)
+    return pooled if return_indices else pooled[0]
 
 
 def max_unpool(

@@ -6,51 +6,54 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualgrad.core import dtypes
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Scalar
 from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.factories import full, ones
-from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.creation.factories import full
 from dualgrad.ops.registry import operator
 from dualgrad.ops.shape.splitting import embed, subscript
+from dualgrad.ops.writes import view_scatter
 
 MODES = ("constant", "reflect", "replicate", "circular")
 
 
 def _axes(name: str, input: Tensor, pad: Sequence[int]) -> list[tuple[int, int, int]]:
     """The size of each padded dimension, first to last, with the amounts before and after it."""
-    amounts, shape = as_ints(name, pad), input.shape
+    amounts, shape = as_ints(name, pad), input._data.shape
     if len(amounts) % 2 or len(amounts) > 2 * len(shape):
         raise RuntimeError(
             f"{name}: expected a pair of amounts for each of at most {len(shape)} dimensions, "
             f"last dimension first, got {amounts}"
         )
     axes = list(zip(shape[::-1], amounts[::2], amounts[1::2], strict=False))[::-1]
-    if any(sum(axis) < 0 for axis in axes):
-        raise RuntimeError(f"{name}: {amounts} removes more than there is of shape {tuple(shape)}")
-    check_fits(name, (*shape[: len(shape) - len(axes)], *map(sum, axes)), input.dtype)
+    if min(lengths := [*map(sum, axes)], default=0) < 0:
+        raise RuntimeError(f"{name}: {amounts} removes more than there is of shape {shape}")
+    check_fits(name, (*shape[: len(shape) - len(axes)], *lengths), input.dtype)
     return axes
 
 
 @operator()
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor:
     """Pad with a constant, by two amounts for each dimension from the last. Negatives crop."""
-    axes = _axes("constant_pad_nd", input, pad)
-    lengths = tuple([sum(axis) for axis in axes])
-    if any(amount < 0 for axis in axes for amount in axis):
+    return _pad_with(input, _axes("constant_pad_nd", input, pad), value)
+
+
+def _pad_with(input: Tensor, axes: list[tuple[int, int, int]], value: Scalar) -> Tensor:
+    ndim = input._data.ndim
+    if axes and min(map(min, axes)) < 0:
         kept = [slice(max(-before, 0), max(size + after, 0)) for size, before, after in axes]
-        input = subscript(input, _last(input.ndim, kept))
-    first = input.ndim - len(axes)
+        input = subscript(input, _last(ndim, kept))
+    first = ndim - len(axes)
     sizes, starts = input._data.shape[first:], [max(before, 0) for _, before, _ in axes]
-    inside = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-    result = embed(input, (*input._data.shape[:first], *lengths), _last(input.ndim, inside))
+    inside = _last(ndim, [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)])
+    shape = (*input._data.shape[:first], *map(sum, axes))
     if value == 0:
-        return result
-    mask = embed(ones(sizes, dtype=dtypes.bool_), lengths, (*inside, ...))
-    return where(mask, result, full((), value, dtype=input.dtype))
+        return embed(input, shape, inside)
+    chain = ((PRIMITIVES["subscript"], (inside,)),)
+    return view_scatter(full(shape, value, dtype=input.dtype), input, chain)
 
 
 def _last(ndim: int, parts: list[slice]) -> tuple[object, ...]:
@@ -87,7 +90,7 @@ def pad(
         raise NotImplementedError(f"pad: unknown mode {mode!r}; pass one of {MODES}")
     axes = _axes("pad", input, pad)
     if mode == "constant" or not axes:
-        return constant_pad_nd(input, pad, 0 if value is None else value)
+        return _pad_with(input, axes, 0 if value is None else value)
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}; use 'constant'")
     for size, *sides in axes:

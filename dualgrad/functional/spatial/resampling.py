@@ -20,6 +20,8 @@ from dualgrad.ops.registry import primitive
 Taps = tuple[Array, Array]
 #: Up to this many elements, BLAS on the whole matrix beats skipping its zeros.
 _DENSE = 256 * 256
+#: Up to this many, one matrix for all the axes beats one for each.
+_JOINT = 2048
 #: Matrices up to this length are kept between calls.
 _CACHED = 4096
 
@@ -40,11 +42,19 @@ class AxisMap(NamedTuple):
 
 
 class _Matrix:
-    """An axis map or its transpose, in the forms that apply it."""
+    """The maps of adjacent axes as one, or its transpose, in the forms that apply it."""
 
-    def __init__(self, axis: AxisMap, transposed: bool, dtype: np.dtype[Any]) -> None:
-        rows, columns, values = axis.entries()
-        self.shape = (axis.size, axis.length) if transposed else (axis.length, axis.size)
+    def __init__(self, maps: tuple[AxisMap, ...], transposed: bool, dtype: np.dtype[Any]) -> None:
+        rows, columns, values = maps[0].entries()
+        for axis in maps[1:]:
+            inner = axis.entries()
+            rows = np.add.outer(rows * axis.length, inner[0]).ravel()
+            columns = np.add.outer(columns * axis.size, inner[1]).ravel()
+            values = np.outer(values, inner[2]).ravel()
+        #: The result's sizes along those axes.
+        self.lengths = tuple([axis.size if transposed else axis.length for axis in maps])
+        sizes = [axis.length if transposed else axis.size for axis in maps]
+        self.shape = math.prod(self.lengths), math.prod(sizes)
         self.places = (columns, rows) if transposed else (rows, columns)
         self.values = values.astype(dtype)
         in_order = np.array_equal(self.places[0], np.arange(self.shape[0]))
@@ -64,12 +74,12 @@ class _Matrix:
         return scipy.sparse.csr_array((self.values, self.places), self.shape)
 
     def apply(self, input: Array, dim: int) -> Array:
+        before, after = input.shape[:dim], input.shape[dim + len(self.lengths) :]
+        stack = input.reshape(math.prod(before), self.shape[1], math.prod(after))
         if self.selects:
-            return input.take(self.places[1], dim)
-        before, after = input.shape[:dim], input.shape[dim + 1 :]
-        stack = input.reshape(math.prod(before), input.shape[dim], math.prod(after))
+            result = stack.take(self.places[1], 1)
         # The dense matrix's zeros would spread an infinity or a NaN along the whole axis.
-        if (
+        elif (
             input.dtype.kind in dtypes.INEXACT
             and math.prod(self.shape) <= _DENSE
             and is_finite(stack)
@@ -78,23 +88,37 @@ class _Matrix:
         else:
             columns = stack.swapaxes(0, 1).reshape(self.shape[1], -1)
             result = (self.sparse @ columns).reshape(self.shape[0], len(stack), -1).swapaxes(0, 1)
-        return result.reshape(*before, self.shape[0], *after)
+        return result.reshape(before + self.lengths + after)
 
 
-_cached_matrix = functools.lru_cache(128)(_Matrix)
+def _stages(
+    maps: tuple[AxisMap, ...], transposed: bool, dtype: np.dtype[Any]
+) -> list[tuple[int, _Matrix]]:
+    """The matrices to apply in turn, each with its first dimension, counted from the end."""
+    if math.prod([axis.size * axis.length for axis in maps]) <= _JOINT:
+        return [(-len(maps), _Matrix(maps, transposed, dtype))]
+    stages = [(dim, _Matrix((x,), transposed, dtype)) for dim, x in enumerate(maps, -len(maps))]
+    # The last axis costs most per element, so it gets its turn while the array is smallest.
+    rows, columns = stages[0][1].shape
+    return stages[::-1] if rows > columns else stages
+
+
+@functools.lru_cache(128)
+def _kept_stages(
+    maps: tuple[AxisMap, ...], transposed: bool, dtype: np.dtype[Any]
+) -> list[tuple[int, _Matrix]] | None:
+    small = all(max(axis.size, axis.length) <= _CACHED for axis in maps)
+    return _stages(maps, transposed, dtype) if small else None
 
 
 @primitive(BROADCASTING)
 def resample(input: Array, maps: tuple[AxisMap, ...], transposed: bool) -> Array:
     """Apply a map, or its transpose, along each of the last dimensions."""
-    first = input.ndim - len(maps)
     lengths = [axis.size if transposed else axis.length for axis in maps]
     if not input.size or 0 in lengths:
-        return np.zeros((*input.shape[:first], *lengths), input.dtype)
+        return np.zeros((*input.shape[: -len(maps)], *lengths), input.dtype)
     result = input.astype(dtypes.working(input.dtype), copy=False)
-    # The last axis costs most per element, so it gets its turn while the array is smallest.
-    steps = list(enumerate(maps, first))
-    for dim, axis in reversed(steps) if lengths[0] > input.shape[first] else steps:
-        build = _cached_matrix if max(axis.size, axis.length) <= _CACHED else _Matrix
-        result = build(axis, transposed, result.dtype).apply(result, dim)
+    key = maps, transposed, result.dtype
+    for dim, matrix in _kept_stages(*key) or _stages(*key):
+        result = matrix.apply(result, input.ndim + dim)
     return result.astype(input.dtype, order="C", copy=False)

@@ -152,8 +152,6 @@ def fill(input: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise RuntimeError(f"fill: the value must be 0-d, got {value.shape}; use expand_as()")
     filler = promotion.convert(promotion.as_operand("fill", value), input.dtype)
-    if input.numel() >= 4096 and input._tags is None and not input.requires_grad:
-        return filler.expand(input._data.shape).clone()
     return filler.where(promotion.convert(True, dtypes.bool_), input)
 
 

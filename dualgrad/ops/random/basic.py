@@ -42,17 +42,14 @@ def normal_law(source: np.random.Generator, shape: Shape, dtype: DType) -> Array
 
 
 def _integer_law(source: np.random.Generator, shape: Shape, _: DType, low: int, high: int) -> Array:
-    """Each integer owns equally many 64-bit words. A word that is left over is drawn again.
+    """NumPy's `integers` takes longer over its arguments than a small draw needs.
 
-    NumPy's own `integers` takes longer over its arguments than this does over a small draw.
+    In a narrow range, the remainder of a 64-bit word is uniform to one part in 2 ** 32.
     """
-    share, words = (2**64 - 1) // (high - low) or 1, source.bit_generator.random_raw
-    offsets = words(math.prod(shape))
-    offsets //= share
-    while count := np.count_nonzero(spare := offsets > high - low - 1):
-        offsets[spare] = words(count) // share
-    integers = offsets.view(np.int64).reshape(shape)
-    return integers + low if low else integers
+    if high - low > 2**32:
+        return source.integers(low, high, shape)
+    offsets = source.bit_generator.random_raw(shape) % (high - low)
+    return offsets.view(np.int64) + low if low else offsets
 
 
 def _permutation_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 
 from dualgrad.core import dtypes
 from dualgrad.core.generator import Generator
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType
 from dualgrad.ops.families import FLOATING
@@ -102,13 +103,23 @@ def _next_gamma_law(source: np.random.Generator, concentration: Array) -> Array:
     return source.standard_gamma(concentration + 1)
 
 
+@fused()
+def _log_gammas(larger: Tensor, waits: Tensor, a: Tensor) -> Tensor:
+    """Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm survives where draws would underflow."""
+    return larger.log() - waits / a
+
+
+@fused()
+def _inside_unit_range(shares: Tensor, dtype: DType) -> Tensor:
+    return shares.clamp(*_unit_range(dtype)).to(dtype)
+
+
 @operator()
 def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Draws from the simplex along the last dimension, differentiable by the concentrations."""
     check_floats("_sample_dirichlet", input)
-    # Gamma(a) is Gamma(a + 1) U^(1/a), whose logarithm survives where small draws would underflow.
     a = input.double()
     larger = _gamma_quantile(a + 1, draw_given(_next_gamma_law, a, generator))
     waits = draw("_sample_dirichlet", exponential_law, a._data.shape, a.dtype, generator)
-    shares = (larger.log() - waits / a).softmax(-1)
-    return shares.clamp(*_unit_range(input.dtype)).to(input.dtype)
+    shares = _log_gammas(larger, waits, a).softmax(-1)
+    return _inside_unit_range(shares, input.dtype)
