@@ -156,6 +156,13 @@ def test_many_elements_at_an_index(dim, whole_slices, dtype):
         assert_close(x.scatter_add(dim, places, values), added)
 
 
+def test_a_compiled_strided_scatter_follows_its_input_through_memory():
+    memory = dg.arange(8.0)
+    compiled = dg.compile(lambda x: x.as_strided_scatter(dg.zeros(2), (2,), (1,), 2))
+    assert compiled(memory[:4]).tolist() == [0, 1, 0, 0]
+    assert compiled(memory[2:6]).tolist() == [0, 0, 4, 5]
+
+
 def test_put_reaches_a_tensor_that_has_no_flat_view():
     x = dg.zeros(2, 3)
     x.T.put_(dg.tensor([1]), dg.ones(1))

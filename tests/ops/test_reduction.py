@@ -254,6 +254,23 @@ def test_long_scans_keep_their_order_exactly(shape, dim, dtype):
         assert_close(scan(x, dim).indices, latest)
 
 
+@pytest.mark.parametrize("rows", [4, 40])
+@pytest.mark.parametrize("p", [2, 1, 3, 0.5, INF])
+def test_distances_within_a_matrix_have_the_slopes_of_those_between_two(p, rows):
+    points = np.random.default_rng(0).standard_normal((rows, 3))
+    points[1] = points[0]
+    x, weights = dg.tensor(points, requires_grad=True), doubles(range(rows * (rows - 1) // 2))
+    between = dg.cdist(x, x, p)[tuple(dg.triu_indices(rows, rows, 1))]
+    assert_close(dg.pdist(x, p), between)
+    assert_close(*(dg.autograd.grad(y, x, weights) for y in (dg.pdist(x, p), between)))
+
+
+def test_long_product_loses_no_digits_where_its_prefixes_do_not():
+    x = dg.ones(4096)
+    x[[0, 1, 512, 513]] = dg.tensor([1e-22, 1e22, 3e-23, 1e15])
+    assert x.prod().item() / 3e-8 == pytest.approx(1, 1e-6)
+
+
 def test_a_long_sum_in_log_space_keeps_growing():
     total = dg.cat([dg.tensor([16.0]), dg.zeros(10**5)]).logcumsumexp(0)[-1]
     assert total.item() == pytest.approx(math.log(math.exp(16) + 10**5), 1e-7)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dualgrad.core.shapes import inverse_order, kept, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
+from dualgrad.ops.indexing.gather import add_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.distances import row_blocks
 from dualgrad.ops.reduction.log_space import running_sums
@@ -109,3 +110,18 @@ def distances_backward(
         if needs[1] is not None:
             pulled = -pushes.sum(-3) if pulled is None else pulled - pushes.sum(-3)
     return _cat(rows, -2) if rows else None, pulled
+
+
+def distances_within_backward(
+    grad: Tensor, input: Tensor, pairs: Tensor, result: Tensor, p: float, by_products: bool
+) -> Tensor | None:
+    """With each pair in both orders, a point has all its pushes in its own row."""
+    *batch, rows, _ = input.shape
+
+    def symmetric(values: Tensor) -> Tensor:
+        flat = add_along(values.new_zeros(*batch, rows * rows), pairs, values, len(batch))
+        upper = flat.reshape(*batch, rows, rows)
+        return upper + upper.mT
+
+    weights, distances = symmetric(grad), symmetric(result)
+    return distances_backward(weights, (True, None), input, input, distances, p, by_products)[0]

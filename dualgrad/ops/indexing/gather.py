@@ -90,6 +90,12 @@ def flattened(input: Tensor) -> Tensor:
     return input if len(shape) == 1 else _reshape(input, (math.prod(shape),))
 
 
+@functools.lru_cache(512)
+def common_shape(name: str, first: Shape, second: Shape) -> Shape:
+    """The shape that two broadcast to."""
+    return broadcast(name, first, second)
+
+
 def expanded(input: Tensor, shape: Shape) -> Tensor:
     """The tensor in a shape that it broadcasts to, for a primitive to read."""
     own = input._data.shape
@@ -176,6 +182,6 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     if not input.ndim:
         return take_along_dim(input, indices)[0]
     shape = input._data.shape
-    outer = broadcast("take_along_dim", resized(shape, dim, 1), resized(indices.shape, dim, 1))
+    outer = common_shape("take_along_dim", resized(shape, dim, 1), resized(indices.shape, dim, 1))
     index = checked_index("take_along_dim", indices, shape[dim], negative=True, error=RuntimeError)
     return take_along(expanded(input, resized(outer, dim, shape[dim])), index, dim)

@@ -13,7 +13,7 @@ from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import check_integer
 from dualgrad.ops.families import DYNAMIC
-from dualgrad.ops.indexing.gather import expanded, flattened, take_along
+from dualgrad.ops.indexing.gather import common_shape, expanded, flattened, take_along
 from dualgrad.ops.indexing.kernels import extremes
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
@@ -117,7 +117,7 @@ def _broadcast_mask(name: str, input: Tensor, mask: Tensor) -> tuple[Tensor, Ten
     _check_mask(name, mask)
     if input._data.shape == mask._data.shape:
         return input, mask
-    shape = shapes.broadcast(name, input._data.shape, mask._data.shape)
+    shape = common_shape(name, input._data.shape, mask._data.shape)
     return expanded(input, shape), expanded(mask, shape)
 
 
@@ -126,7 +126,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """A copy with one value wherever the mask holds."""
     _check_mask("masked_fill", mask)
     if mask._data.shape != input._data.shape:
-        shapes.broadcast("masked_fill", input._data.shape, mask._data.shape)
+        common_shape("masked_fill", input._data.shape, mask._data.shape)
     return where(mask, as_fill("masked_fill", value, input.dtype), input)
 
 

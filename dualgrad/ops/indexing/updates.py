@@ -17,6 +17,7 @@ from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor, storage_of
 from dualgrad.core.types import DType, Scalar
 from dualgrad.ops import forms, promotion, writes
+from dualgrad.ops.creation.factories import _full
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.indexing.gather import add_along, expanded, put_along, reduce_along
 from dualgrad.ops.keywords import numpy_keywords
@@ -55,8 +56,7 @@ class Update:
 
     def _identities(self) -> Tensor:
         dtype = self.target.dtype
-        value = promotion.convert(identity(self.combine, dtype), dtype)
-        return expanded(value, self.values._data.shape)
+        return _full(self.values._data.shape, identity(self.combine, dtype), dtype)
 
     def _updated(self) -> Tensor:
         target, index, values, dim = self.target, self.index, self.values, self.dim

@@ -60,8 +60,8 @@ def each_matrix(
             values = function(*[stack[index] if stack.ndim > 2 else stack for stack in stacks])
         except LinAlgError as error:
             raise LinAlgError(f"{error} (at index {list(index)} of the batch)") from None
-        for output, value in zip(outputs, values, strict=True):
-            output[index] = value
+        for i, value in enumerate(values):
+            outputs[i][index] = value
     return outputs
 
 

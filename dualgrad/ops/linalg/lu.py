@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from dualgrad.core import dtypes, shapes
+from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.indexing import kernels
-from dualgrad.ops.indexing.gather import expanded, take_along
+from dualgrad.ops.indexing.gather import common_shape, expanded, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.linalg.lapack import LinAlgError, count, each_matrix, pivoted_lu, routine
 from dualgrad.ops.linalg.matrices import (
@@ -90,7 +90,7 @@ def swap_rows(input: Tensor, pivots: Tensor, undo: bool) -> Tensor:
     *batch, _ = pivots._data.shape
     size = input._data.shape[-2]
     order = search_lanes(pivots, len(batch), _row_order, (size, undo))
-    shape = shapes.broadcast("lu_solve", input._data.shape, column := (*batch, size, 1))
+    shape = common_shape("lu_solve", input._data.shape, column := (*batch, size, 1))
     index = _reshape(order, (1,) * (len(shape) - len(column)) + column)
     return take_along(expanded(input, shape), index, len(shape) - 2)
 

@@ -1,4 +1,4 @@
-"""Norms and condition numbers of matrices."""
+"""Norms, traces and condition numbers of matrices."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from dualgrad.core.shapes import as_ints, kept, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, DType
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.linalg.matrices import check_matrices, check_square
+from dualgrad.ops.linalg.matrices import check_matrices, check_square, diagonals
 from dualgrad.ops.linalg.spectral import svdvals
 from dualgrad.ops.linalg.systems import invert
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.arguments import widened
 from dualgrad.ops.reduction.norms import in_norm_dtype, p_norm
-from dualgrad.ops.registry import OUT, operator
+from dualgrad.ops.reduction.sums import _sum
+from dualgrad.ops.registry import METHOD, OUT, operator
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
@@ -102,6 +104,14 @@ def nuclear_norm(input: Tensor, dim: Dims | None = None, keepdim: bool = False) 
     if isinstance(dim, bool):  # Called as `nuclear_norm(input, keepdim)`.
         return nuclear_norm(input, None, dim)
     return matrix_norm(input, "nuc", [*range(input.ndim)] if dim is None else dim, keepdim)
+
+
+@operator(METHOD)
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input._data.ndim != 2:
+        raise RuntimeError(f"trace: expected 2 dimensions, got shape {input._data.shape}")
+    return _sum(widened(diagonals(input), None), (0,), False)
 
 
 @operator(OUT, names="linalg.cond")

@@ -15,9 +15,8 @@ from dualgrad.native.products import product_of
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing.gather import common_shape, take_along
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.linalg.matrices import diagonals
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import ELEMENTWISE, METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.joining import cat
@@ -137,7 +136,7 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Inner products along a dimension, which conjugate `x`. The operands broadcast."""
     promotion.same_dtype("linalg.vecdot", x, y)
-    ndim = len(shapes.broadcast("linalg.vecdot", x.shape, y.shape))
+    ndim = len(common_shape("linalg.vecdot", x._data.shape, y._data.shape))
     return (x.conj() * y).sum(shapes.wrap_dim("linalg.vecdot", dim, ndim))
 
 
@@ -162,7 +161,7 @@ def _accumulate(name: str, input: Tensor, product: Tensor, beta: Scalar, alpha: 
     """`beta * input + alpha * product`. If `beta` is 0, even a NaN in `input` is ignored."""
     promotion.same_dtype(name, input, product)
     have, want = input._data.shape, product._data.shape
-    if have != want and shapes.broadcast(name, have, want) != want:
+    if have != want and common_shape(name, have, want) != want:
         raise RuntimeError(
             f"{name}: input of shape {have} does not broadcast to the product's {want}"
         )
@@ -262,8 +261,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
             f"got shapes {left} and {right}"
         )
     promotion.same_dtype("cross", input, other)
-    if left != right:
-        shapes.broadcast("cross", left, right)
+    common_shape("cross", left, right)
     turn = _cyclic(dim, len(left))
     turned = input * take_along(other, turn, dim) - take_along(input, turn, dim) * other
     return take_along(turned, turn, dim)
@@ -277,13 +275,6 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
         shape = input._data.shape
         dim = shape.index(3) if 3 in shape else -1
     return linalg_cross(input, other, dim=dim)
-
-
-@operator(METHOD)
-def trace(input: Tensor) -> Tensor:
-    """The sum of a matrix's diagonal."""
-    _check_ranks("trace", (input,), 2)
-    return diagonals(input).sum(0)
 
 
 @operator(names="linalg.diagonal")

@@ -9,12 +9,12 @@ import numpy as np
 
 from dualgrad.core import shapes
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Shape
+from dualgrad.core.types import Array, DType, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import ALONG_DIMS
-from dualgrad.ops.indexing.gather import flattened, take_along
+from dualgrad.ops.indexing import kernels
 from dualgrad.ops.linalg.products import _product
 from dualgrad.ops.reduction.arguments import check_floating
 from dualgrad.ops.registry import operator, primitive
@@ -78,28 +78,33 @@ def _by_products(x1: Array, x2: Array) -> Array:
     return np.sqrt(squares, squares).astype(x1.dtype, copy=False)
 
 
-@primitive(ALONG_DIMS)
-def _distances(x1: Array, x2: Array, p: float, by_products: bool) -> Array:
-    """The operands have the same leading dimensions."""
+def _all_pairs(x1: Array, x2: Array, p: float, by_products: bool) -> Array:
     if not (x1.size and x2.size):
         return np.zeros((*x1.shape[:-1], x2.shape[-2]), x1.dtype)
     return _by_products(x1, x2) if by_products else _directly(x1, x2, p)
 
 
-def _between(name: str, x1: Tensor, x2: Tensor, p: float, by_products: bool | None) -> Tensor:
-    check_floating(name, dtype := x1.dtype)
-    if dtype.is_half:
-        return _between(name, x1.float(), x2.float(), p, by_products).to(dtype)
+@primitive(ALONG_DIMS)
+def _distances(x1: Array, x2: Array, p: float, by_products: bool) -> Array:
+    """The operands have the same leading dimensions."""
+    return _all_pairs(x1, x2, p, by_products)
+
+
+@primitive(ALONG_DIMS)
+def _distances_within(input: Array, pairs: Array, p: float, by_products: bool) -> Array:
+    """Between rows of one matrix. `pairs` are places above the diagonal of the flattened square."""
+    square = _all_pairs(input, input, p, by_products)
+    flat = square.reshape(*input.shape[:-2], input.shape[-2] ** 2)
+    return kernels.take(flat, pairs, flat.ndim - 1)
+
+
+def _checked(name: str, dtype: DType, p: float, shape: Shape) -> float:
+    """The order, for a table of distances that has this shape."""
+    check_floating(name, dtype)
     if not p >= 0:
         raise RuntimeError(f"{name}: p cannot be negative, got {p}")
-    (*batch, rows, _), (*other, columns, features) = x1._data.shape, x2._data.shape
-    if batch != other:
-        batch = list(shapes.broadcast(name, batch, other))
-        x1, x2 = x1.expand(*batch, rows, features), x2.expand(*batch, columns, features)
-    check_fits(name, (*batch, rows, columns), dtype)
-    if by_products is None:
-        by_products = rows * columns * features > _FEW
-    return _distances(x1, x2, float(p), by_products and p == 2)
+    check_fits(name, shape, dtype)
+    return float(p)
 
 
 @operator()
@@ -122,7 +127,14 @@ def cdist(
     if compute_mode not in _MODES:
         raise ValueError(f"cdist: compute_mode must be in {tuple(_MODES)}, got {compute_mode!r}")
     promotion.same_dtype("cdist", x1, x2)
-    return _between("cdist", x1, x2, p, _MODES[compute_mode])
+    (*batch, rows, _), (*other, columns, features) = x1._data.shape, x2._data.shape
+    if batch != other:
+        batch = list(shapes.broadcast("cdist", batch, other))
+        x1, x2 = x1.expand(*batch, rows, features), x2.expand(*batch, columns, features)
+    order = _checked("cdist", x1.dtype, p, (*batch, rows, columns))
+    if (by_products := _MODES[compute_mode]) is None:
+        by_products = rows * columns * features > _FEW
+    return _distances(x1, x2, order, by_products and p == 2)
 
 
 @table
@@ -136,5 +148,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The distance of order `p` from each row of a matrix to each later row, as a vector."""
     if input.ndim != 2:
         raise RuntimeError(f"pdist: expected a matrix, got shape {input._data.shape}")
-    square = _between("pdist", input, input, p, None)
-    return take_along(flattened(square), _above_diagonal(square._data.shape[0]), 0)
+    rows, features = input._data.shape
+    order = _checked("pdist", input.dtype, p, (rows, rows))
+    by_products = p == 2 and rows * rows * features > _FEW
+    return _distances_within(input, _above_diagonal(rows), order, by_products)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -90,9 +91,9 @@ def _reduce_middle(ufunc: Any, block: Array) -> Array:
         if after < _SHORT and before * after >= TOGETHER and dtype.char in "fd":
             return in_order(ufunc, block, 1, False)[:, 0]
         if after == 1 and length >= 8 * _SHORT:
-            result = ufunc.reduce(_folded(ufunc, block, length // 8), 1, dtype)
-            if result.all() and np.isfinite(result).all():  # Else the new order may be to blame.
-                return result
+            # In another order, a partial product may leave the range and lose digits.
+            with contextlib.suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+                return ufunc.reduce(_folded(ufunc, block, length // 8), 1, dtype)
     elif after == 1:
         if length > 4 * _LONG and dtype.char in "fd" and block.flags.c_contiguous:
             return _reduce_middle(ufunc, _in_pieces(ufunc, block[..., 0])[..., None])

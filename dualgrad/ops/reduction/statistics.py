@@ -9,6 +9,7 @@ import traceback
 import warnings
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
@@ -40,6 +41,11 @@ def _observations(shape: Shape, dims: Shape) -> tuple[int, Key]:
     return math.prod([shape[d] for d in dims]), (*first, ...)
 
 
+@fused()
+def _squared_deviations(input: Tensor, total: Tensor, count: int) -> Tensor:
+    return squared_magnitude(input - total / count)
+
+
 def _moments(
     name: str,
     input: Tensor,
@@ -66,11 +72,11 @@ def _moments(
     freedom = max(count - correction, 0)
     # Measured from one of them, equal elements deviate by exactly 0 however their mean rounds.
     offsets = input - subscript(input.detach(), first)
-    deviations = offsets - _sum(offsets, dims, True) / count
+    total = _sum(offsets, dims, True)
     if name.startswith("std"):
-        spread = euclidean_norm(deviations, dims, keepdim) / math.sqrt(freedom)
+        spread = euclidean_norm(offsets - total / count, dims, keepdim) / math.sqrt(freedom)
     else:
-        spread = _sum(squared_magnitude(deviations), dims, keepdim) / freedom
+        spread = _sum(_squared_deviations(offsets, total, count), dims, keepdim) / freedom
     return (spread, _sum(input, dims, keepdim) / count) if name.endswith("mean") else (spread,)
 
 
