@@ -300,10 +300,12 @@ matmul:
   multilinear: input, other
   input: matmul_transposed(grad, other.conj())
   other: matmul(input.mT.conj(), grad)
-matmul_transposed:
+matmul_transposed: # A matrix that serves a whole batch gets its gradient from one product.
   multilinear: input, other
   input: matmul(grad, other.conj())
-  other: matmul(grad.mT, input.conj())
+  other: >-
+    matmul(reshape(grad, as_matrix(result.shape)).mT, reshape(input.conj(), as_matrix(input.shape)))
+    if input.ndim > other.ndim == 2 else matmul(grad.mT, input.conj())
 
 # Linear systems
 

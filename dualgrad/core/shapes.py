@@ -96,6 +96,11 @@ def resized(shape: Sequence[int], dim: int, size: int) -> Shape:
     return (*shape[:dim], size, *shape[dim + 1 :])
 
 
+def as_matrix(shape: Shape) -> Shape:
+    """A shape with all its dimensions but the last as one."""
+    return math.prod(shape[:-1]), shape[-1]
+
+
 def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
     """The permutation that undoes the given one."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))

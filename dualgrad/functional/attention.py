@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
@@ -44,7 +46,7 @@ def _attend(
     last = scores._data.ndim - 1
     if scores._data.shape[last]:
         # With a finite peak, a row of -inf has powers of 0, and not of NaN.
-        floor = promotion.convert(dtypes.finfo(scores.dtype).min, scores.dtype)
+        floor = promotion.convert(float(np.finfo(scores._data.dtype).min), scores.dtype)
         scores = scores - peak(scores, last).maximum(floor)
     powers = scores.exp()
     sums = total(powers, last)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops import promotion
@@ -25,11 +23,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         promotion.same_dtype("linear", input, weight)
     if len(weights) == 1:
         result = input @ weight
-    elif len(shape) == 2:
-        result = matmul_transposed(input, weight)
+    elif len(shape) == 1:
+        result = matmul_transposed(input[None], weight)[0]
     else:
-        rows = input.reshape(math.prod(shape[:-1]), shape[-1])
-        result = matmul_transposed(rows, weight).reshape(*shape[:-1], weights[0])
+        result = matmul_transposed(input, weight)
     return result if bias is None else _biased("linear", result, bias)
 
 

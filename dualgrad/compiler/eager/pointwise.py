@@ -32,7 +32,7 @@ def emit_map(
     code, work = Kernel(), sum(map(cost_of, names))
     native = min(target.lanes(scalar_of(node.dtype)) for node in nodes)
     # Several registers at once hide the latency of a chain of dependent instructions.
-    lanes = native * (2 if work <= 120 else 1)
+    lanes = native * (1 if work > 120 else 4 if work >= 20 else 2)
     code.cycles = (work + 2 * len(inputs) + 2 * len(outputs)) * lanes / native / 2
     buffers = [code.table.word(i, "ptr") for i in range(len(inputs) + len(outputs))]
     sources = dict(zip(inputs, buffers, strict=False))

@@ -6,6 +6,7 @@ import math
 
 from dualgrad.compiler.graph import Graph, Node
 from dualgrad.compiler.lowering.rules import rule
+from dualgrad.core.shapes import as_matrix
 from dualgrad.core.types import Shape
 
 
@@ -24,6 +25,9 @@ def contract(graph: Graph, left: Node, right: Node, batch: int, rows: int) -> No
 
 @rule("matmul")
 def _matmul(graph: Graph, shape: Shape, input: Node, other: Node) -> Node:
+    if len(input.shape) > len(other.shape) == 2:
+        rows = graph.reshape(input, as_matrix(input.shape))
+        return graph.reshape(contract(graph, rows, other, 0, 1), shape)
     left, right = (graph.expand(x, (*shape[:-2], *x.shape[-2:])) for x in (input, other))
     return contract(graph, left, right, len(shape) - 2, 1)
 

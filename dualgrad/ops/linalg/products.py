@@ -28,6 +28,9 @@ _NATIVE_WORK = range(2**10, 2**28)
 
 
 def _product(input: Array, other: Array) -> Array:
+    if input.ndim > other.ndim == 2:  # One large product is faster than many.
+        rows = _product(input.reshape(shapes.as_matrix(input.shape)), other)
+        return rows.reshape(*input.shape[:-1], other.shape[1])
     dtype, work = input.dtype, input.size * other.shape[-1]
     if work in _NATIVE_WORK and dtype.char in "fd":
         result: Array | None = product_of(dtype)(input, other)
