@@ -214,3 +214,9 @@ def test_frexp_is_exact_at_every_exponent(dtype):
     values = np.concatenate([powers, -np.nextafter(powers, dtype(0)), [info.max]])
     for got, want in zip(dg.tensor(values).frexp(), np.frexp(values), strict=True):
         assert got.tolist() == want.tolist()
+
+
+def test_heaviside_has_a_derivative_by_its_values_alone():
+    x = doubles([-1, 0, 1]).requires_grad_()
+    assert not dg.heaviside(x, x.detach()).requires_grad
+    assert dg.autograd.grad(dg.heaviside(x, x).sum(), x)[0].tolist() == [0, 1, 0]

@@ -129,3 +129,8 @@ def test_missing_derivative_of_zeta_by_its_exponent_raises():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(dg.ones(2))
+
+
+def test_polynomials_of_high_degree_are_exact_where_they_are_normalised():
+    assert special.legendre_polynomial_p(doubles([1, -1]), 5001).tolist() == [1, -1]
+    assert special.laguerre_polynomial_l(doubles(0), 5001).item() == 1

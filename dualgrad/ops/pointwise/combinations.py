@@ -110,9 +110,13 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
     return where(input.le(other) | isnan(other), input, other)
 
 
-@operator(ELEMENTWISE)
 @fused()
+def _step(input: Tensor, values: Tensor) -> Tensor:
+    return where(input == 0, values, (input > 0).to(input.dtype))
+
+
+@operator(ELEMENTWISE)
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """1 where the element is positive, `values` where it is zero, and 0 elsewhere."""
     same_dtype("heaviside", input, values)
-    return where(input == 0, values, (input > 0).to(input.dtype))
+    return _step(input.detach(), values)

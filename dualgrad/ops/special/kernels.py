@@ -11,6 +11,7 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import INEXACT
+from dualgrad.ops.promotion import common_dtype
 from dualgrad.ops.registry import primitive
 
 #: From a vector in double precision and an order, to a function's derivative of that order.
@@ -64,9 +65,10 @@ def nth_derivative(input: Array, function: Derivatives, order: int) -> Array:
 
 
 def check_real(name: str, input: Operand) -> None:
-    """Refuse a complex tensor."""
-    if isinstance(input, Tensor) and input._data.dtype.kind == "c":
-        raise NotImplementedError(f"{name} is not defined for {input.dtype}; use real operands")
+    """Refuse a complex tensor or number."""
+    if input._data.dtype.kind == "c" if isinstance(input, Tensor) else isinstance(input, complex):
+        dtype = common_dtype([input])
+        raise NotImplementedError(f"{name} is not defined for {dtype}; use real operands")
 
 
 def real_function(name: str, input: Tensor, function: Derivatives) -> Tensor:

@@ -16,43 +16,41 @@ from dualgrad.ops.families import FLOATING
 from dualgrad.ops.registry import OUT, operator, primitive
 from dualgrad.ops.special.kernels import check_real
 
-Terms = tuple[Value | float, Value | float, Value | float]
-#: From k to a, b and c in `P[k + 1] = (a x + b) P[k] - c P[k - 1]`, where P[0] is 1 and P[-1] is 0.
+Terms = tuple[Value | float, Value | float, Value | float, Value | float]
+#: From k to the whole numbers in `d P[k + 1] = (a x + b) P[k] - c P[k - 1]`. P[0] is 1, P[-1] is 0.
 Recurrence = Callable[[Value], Terms]
 
 
 def _first_kind(k: Value) -> Terms:
-    return 2 - cast(k.equals(0), k.scalar), 0, 1
+    return 2 - cast(k.equals(0), k.scalar), 0, 1, 1
 
 
 def _second_kind(k: Value) -> Terms:
-    return 2, 0, 1
+    return 2, 0, 1, 1
 
 
 def _third_kind(k: Value) -> Terms:
-    return 2, -cast(k.equals(0), k.scalar), 1
+    return 2, -cast(k.equals(0), k.scalar), 1, 1
 
 
 def _fourth_kind(k: Value) -> Terms:
-    return 2, cast(k.equals(0), k.scalar), 1
+    return 2, cast(k.equals(0), k.scalar), 1, 1
 
 
 def _physicists_hermite(k: Value) -> Terms:
-    return 2, 0, 2 * k
+    return 2, 0, 2 * k, 1
 
 
 def _probabilists_hermite(k: Value) -> Terms:
-    return 1, 0, k
+    return 1, 0, k, 1
 
 
 def _laguerre(k: Value) -> Terms:
-    share = 1 / (k + 1)
-    return -share, 2 - share, 1 - share
+    return -1, 2 * k + 1, k, k + 1
 
 
 def _legendre(k: Value) -> Terms:
-    share = 1 / (k + 1)
-    return 2 - share, 0, 1 - share
+    return 2 * k + 1, 0, k, k + 1
 
 
 def _at_point(x: Value, degree: Value, kind: Recurrence, order: int) -> Value:
@@ -60,9 +58,11 @@ def _at_point(x: Value, degree: Value, kind: Recurrence, order: int) -> Value:
 
     def step(k: Value, *values: Value) -> Sequence[Value]:
         before, now = values[: order + 1], values[order + 1 :]
-        a, b, c = kind(cast(k, x.scalar))
+        a, b, c, d = kind(cast(k, x.scalar))
         after = [(a * x + b) * now[m] - c * before[m] for m in range(order + 1)]
-        return [*now, after[0], *(after[m] + m * a * now[m - 1] for m in range(1, order + 1))]
+        for m in range(1, order + 1):
+            after[m] += m * a * now[m - 1]
+        return [*now, *(value / d for value in after)]
 
     zero, one = (x.code.constant(x.scalar, number) for number in (0, 1))
     present = (degree.intrinsic("trunc") >= order) & (degree < 2.0**63)
