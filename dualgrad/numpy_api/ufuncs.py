@@ -26,7 +26,7 @@ def _gamma(x: Tensor) -> Tensor:
 
 
 _SAME_NAME = """
-    add subtract multiply divide negative positive absolute square sqrt float_power remainder fmod
+    add subtract multiply divide negative absolute square sqrt float_power remainder fmod
     floor_divide exp exp2 expm1 log log2 log10 log1p logaddexp logaddexp2 sin cos tan arcsin arccos
     arctan arctan2 hypot sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg floor ceil trunc
     maximum minimum fmax fmin copysign signbit nextafter isnan isinf isfinite less less_equal
@@ -35,7 +35,7 @@ _SAME_NAME = """
 """
 NUMPY: dict[str, Function] = {name: getattr(dg, name) for name in _SAME_NAME.split()} | {
     "cbrt": lambda x: (x.abs() ** (1 / 3)).copysign(x.detach()),
-    "conjugate": dg.conj_physical,
+    "conjugate": lambda x: x.conj_physical() if x.is_complex() else x.clone(),
     "degrees": dg.rad2deg,
     "divmod": lambda x, y: (x // y, x % y),
     "equal": dg.eq,
@@ -45,6 +45,7 @@ NUMPY: dict[str, Function] = {name: getattr(dg, name) for name in _SAME_NAME.spl
     "left_shift": dg.bitwise_left_shift,
     "matvec": lambda a, x: (a @ x[..., None])[..., 0],
     "modf": lambda x: (x.frac().masked_fill(x.isinf(), 0), x.trunc()),
+    "positive": dg.clone,
     "power": dg.pow,
     "radians": dg.deg2rad,
     "reciprocal": dg.reciprocal,

@@ -1,5 +1,6 @@
 """Each mapped function gives what NumPy gives, with its derivatives, batched and compiled."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -36,8 +37,8 @@ np.copy(x); np.ravel(x); np.reshape(x, -1); np.reshape(x, (1, 9)); np.swapaxes(x
 np.moveaxis(x[None], 0, -1); np.matrix_transpose(x); np.linalg.matrix_transpose(x); np.transpose(x)
 np.transpose(x[None], (1, 0, 2)); np.broadcast_to(x, (2, 3, 3)); np.broadcast_arrays(x, x[0])
 np.flip(x); np.flip(x, 1); np.flipud(x); np.fliplr(x); np.rot90(x); np.tile(x, 2); np.diag(x[0], 1)
-np.diagonal(x, 1); np.tril(x, -1); np.triu(x[0]); np.atleast_1d(x[0, 0]); np.atleast_2d(x[0], x)
-np.atleast_3d(x); np.hstack([x[0], 1.5]); np.vstack([x, np.ones(3)]); np.dstack([x, x])
+np.diagonal(x, 1); np.tril(x, -1); np.triu(x[0]); np.atleast_1d(x[0, 0, ...])
+np.atleast_2d(x[0], x); np.atleast_3d(x); np.hstack([x[0], 1.5]); np.vstack([x, np.ones(3)]); np.dstack([x, x])
 np.column_stack([x, x[0]]); np.zeros_like(x); np.ones_like(x, float); np.empty_like(x, shape=0)
 np.full_like(x, x[0, 0]); np.squeeze(x[None, :1]); np.squeeze(x[None, :1], 0); np.roll(x, 1)
 np.expand_dims(x, (0, -1)); np.concatenate([x, np.eye(3)], axis=1); np.concatenate([x, x], None)
@@ -129,6 +130,18 @@ def test_function_transforms(text):
     check_transforms(function_of(text))
 
 
+def aliases(function, x):
+    """For each result, whether it shares the memory of the argument."""
+    return [np.shares_memory(np.asarray(y), np.asarray(x)) for y in tree.leaves(function(x))]
+
+
+@pytest.mark.parametrize("text", REAL + ANY + EAGER)
+def test_functions_copy_where_numpy_does(text):
+    for values in map(matrix, ["float64", "int64"] + ["complex128"] * (text not in REAL)):
+        function = function_of(text)
+        assert aliases(function, dg.tensor(values)) == aliases(function, values), values.dtype
+
+
 def test_functions_compile():
     calls = [function_of(text) for text in REAL + ANY]
     for start in range(0, len(calls), 40):
@@ -140,6 +153,16 @@ def test_functions_compile():
 
 def applied(ufunc):
     return lambda x: ufunc(*[x, x.T[[1, 2, 0]]][: ufunc.nin])
+
+
+@pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
+def test_ufuncs_give_memory_of_their_own(ufunc):
+    checked = 0
+    for values in map(matrix, ["float64", "int64", "complex128"]):
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(TypeError):
+            assert not any(aliases(applied(ufunc), dg.tensor(values))), values.dtype
+            checked += 1
+    assert checked
 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)

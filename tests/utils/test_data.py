@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import dualgrad as dg
+from dualgrad.native import threads
 from dualgrad.utils import data
 from dualgrad.utils.data import DataLoader, TensorDataset
 from tests.helpers import assert_close
@@ -56,6 +57,12 @@ class Calling(data.Dataset):
 def test_batches(options, want, workers):
     loader = DataLoader(np.arange(5), num_workers=workers, **options)
     assert (_lists(loader), len(loader)) == (want, len(want))
+
+
+def test_workers_use_one_thread(monkeypatch):
+    monkeypatch.setattr(threads, "_wanted", 3)
+    loader = DataLoader(Calling(lambda _: dg.get_num_threads()), 4, num_workers=1)
+    assert (_lists(loader), dg.get_num_threads()) == ([[1] * 4], 3)
 
 
 def test_streams():

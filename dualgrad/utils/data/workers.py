@@ -24,6 +24,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core.generator import manual_seed
+from dualgrad.native.threads import set_num_threads
 from dualgrad.utils.data.fetch import Fetcher
 
 
@@ -57,6 +58,7 @@ def get_worker_info() -> WorkerInfo | None:
 
 def _start(fetcher: Fetcher, setup: Callable[[int], object] | None) -> None:
     _here.fetcher, _here.setup = fetcher, setup
+    set_num_threads(1)  # The workers are the parallelism, and share the cores with the training.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The main process deals with Ctrl-C.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
