@@ -95,11 +95,8 @@ class LBFGS(Optimizer):
     def _check(self, group: Group) -> None:
         if self.param_groups:
             raise ValueError("LBFGS treats all parameters as one vector; give it one group")
-        if not group["lr"] >= 0 or group["history_size"] < 1:
-            raise ValueError(
-                f"LBFGS: needs lr >= 0 and history_size >= 1, "
-                f"got {group['lr']} and {group['history_size']}"
-            )
+        self._require(group["lr"] >= 0, "lr cannot be negative", group["lr"])
+        self._require((size := group["history_size"]) > 0, "history_size must be positive", size)
         if (name := group["line_search_fn"]) not in (None, "strong_wolfe"):
             raise RuntimeError(f"LBFGS: line_search_fn is None or 'strong_wolfe', got {name!r}")
 

@@ -51,6 +51,9 @@ def strong_wolfe(
     def decreased(trial: Trial) -> bool:
         return trial.loss <= start.loss + _DECREASE * trial.length * start.slope
 
+    def improves(trial: Trial, rival: Trial) -> bool:
+        return decreased(trial) and trial.loss < rival.loss
+
     def flat(trial: Trial) -> bool:
         return abs(trial.slope) <= -_CURVATURE * start.slope
 
@@ -68,7 +71,8 @@ def strong_wolfe(
     else:
         previous = start
 
-    best, other = (trial, previous) if trial.loss < previous.loss else (previous, trial)
+    # An acceptable length lies between the two only while `best` has decreased enough.
+    best, other = (trial, previous) if improves(trial, previous) else (previous, trial)
     was_near_end = False
     for _ in range(budget - spent):
         lower, upper = sorted((best.length, other.length))
@@ -79,11 +83,11 @@ def strong_wolfe(
         # One trial may lie near an end, but not two in a row.
         was_near_end = inside != length and not was_near_end and lower < length < upper
         trial = evaluate(length if was_near_end else inside)
-        if not decreased(trial) or trial.loss >= best.loss:
-            best, other = (trial, best) if trial.loss < best.loss else (best, trial)
+        if not improves(trial, best):
+            other = trial
         elif flat(trial):
             return trial
         else:
             overshot = trial.slope * (other.length - best.length) >= 0
             best, other = trial, best if overshot else other
-    return best
+    return other if other.loss < best.loss else best

@@ -18,7 +18,15 @@ State: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 
 
-class Optimizer:
+class HasSettings:
+    """An optimizer or a scheduler, which names itself when it refuses a setting."""
+
+    def _require(self, holds: object, rule: str, value: object) -> None:
+        if not holds:
+            raise ValueError(f"{type(self).__name__}: {rule}, got {value!r}")
+
+
+class Optimizer(HasSettings):
     """The base class. A subclass passes its settings as `defaults`, and defines `step`.
 
     `params` holds tensors, pairs of a name and a tensor, or dicts that each have some of those

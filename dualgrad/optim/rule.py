@@ -71,10 +71,6 @@ class RuleOptimizer(Optimizer):
             valid = len(betas) == 2 and all(0 <= beta < 1 for beta in betas)
             self._require(valid, "betas must be two numbers in [0, 1)", betas)
 
-    def _require(self, holds: object, rule: str, value: object) -> None:
-        if not holds:
-            raise ValueError(f"{type(self).__name__}: {rule}, got {value}")
-
     def _first_state(self, group: Group) -> dict[str, float]:
         """The name and first value of each tensor that is kept for a parameter."""
         return {}

@@ -36,7 +36,7 @@ class SGD(RuleOptimizer):
         self._require(
             not group["nesterov"] or (group["momentum"] > 0 and group["dampening"] == 0),
             "nesterov needs a positive momentum and no dampening",
-            f"{group['momentum']} and {group['dampening']}",
+            (group["momentum"], group["dampening"]),
         )
 
     def _update(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:

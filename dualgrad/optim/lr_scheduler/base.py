@@ -8,19 +8,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from dualgrad.core.tensor import Tensor
-from dualgrad.optim.optimizer import Optimizer
+from dualgrad.optim.optimizer import HasSettings, Optimizer
 
 __all__ = ["ChainedScheduler", "LRScheduler", "SequentialLR", "_LRScheduler"]
 
 
-class LRScheduler:
-    """A subclass defines `get_lr`, from `last_epoch` and either `base_lrs` or the current rates.
-
-    To resume, build the scheduler first, and then load its state and the optimizer's.
-    """
+class LRScheduler(HasSettings):
+    """A subclass defines `get_lr`, from `last_epoch` and either `base_lrs` or the current rates."""
 
     #: Whether the rates are being set for the first time, by the constructor.
     _is_initial = False
+    #: The rates that the constructor replaced, and those that its parts' constructors did.
+    _replaced: Sequence[list[float]] = ()
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer, last_epoch)
@@ -42,10 +41,7 @@ class LRScheduler:
             raise TypeError(f"{name}: expected an Optimizer, got {type(optimizer).__name__}")
         self.optimizer, self.last_epoch, self._step_count = optimizer, last_epoch, 0
         self._last_lr = self._rates()
-
-    def _require(self, holds: object, rule: str, value: object) -> None:
-        if not holds:
-            raise ValueError(f"{type(self).__name__}: {rule}, got {value!r}")
+        self._replaced = [self._last_lr]
 
     def _per_group(self, optimizer: Optimizer, name: str, value: Any) -> list[Any]:
         count = len(optimizer.param_groups)
@@ -78,7 +74,7 @@ class LRScheduler:
         """The rate that this scheduler last gave each group."""
         return self._last_lr
 
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: int | None = None) -> None:
         """Go on to the next epoch, or jump to a given one."""
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
@@ -91,11 +87,18 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """The settings and the position, without the optimizer."""
-        return {name: copy.copy(x) for name, x in vars(self).items() if name != "optimizer"}
+        unsaved = ("optimizer", "_replaced")
+        return {name: copy.copy(x) for name, x in vars(self).items() if name not in unsaved}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Continue from what `state_dict` returned. The rates are in the optimizer's state."""
+        """Continue from what `state_dict` returned. The rates are in the optimizer's state.
+
+        If that was loaded before this scheduler was built, the rates that it brought come back.
+        """
+        are_own = self._rates() == self._last_lr
         vars(self).update({name: copy.copy(x) for name, x in state_dict.items()})
+        if are_own and self._last_lr in self._replaced:
+            self._set_rates(self._last_lr)
 
 
 _LRScheduler = LRScheduler
@@ -111,6 +114,7 @@ class _Combination(LRScheduler):
             self._require(scheduler.optimizer is optimizer, "all must share one optimizer", kind)
             self._require(hasattr(scheduler, "base_lrs"), "none may need a metric", kind)
         self._schedulers, self.base_lrs = list(schedulers), schedulers[0].base_lrs
+        self._replaced = [rates for each in (self, *schedulers) for rates in each._replaced]
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_schedulers": [s.state_dict() for s in self._schedulers]}
@@ -120,6 +124,7 @@ class _Combination(LRScheduler):
         self._require(len(states) == count, f"the state must be of {count} schedulers", len(states))
         super().load_state_dict(state_dict | {"_schedulers": self._schedulers})
         for scheduler, state in zip(self._schedulers, states, strict=True):
+            scheduler._replaced = ()  # Only the whole knows which rates were in force.
             scheduler.load_state_dict(state)
 
 
@@ -143,7 +148,7 @@ class SequentialLR(_Combination):
         for _ in range(last_epoch + 1):
             self.step()
 
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: int | None = None) -> None:
         """Go on to the next epoch."""
         self._require(epoch is None, "step cannot jump to an epoch", epoch)
         self.last_epoch += 1
@@ -165,7 +170,7 @@ class ChainedScheduler(_Combination):
         self._require(schedulers, "needs a scheduler", schedulers)
         super().__init__(optimizer or schedulers[0].optimizer, schedulers, 0)
 
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: int | None = None) -> None:
         """Go on to the next epoch."""
         self._require(epoch is None, "step cannot jump to an epoch", epoch)
         self.last_epoch += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from dualgrad.optim.lr_scheduler.base import LRScheduler
 from dualgrad.optim.optimizer import Optimizer
@@ -63,10 +63,10 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
         super().__init__(optimizer, last_epoch)
 
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: float | None = None) -> None:
         """Go on to the next epoch, or jump to a given one, which may be a fraction."""
         self._require(epoch is None or epoch >= 0, "the epoch cannot be negative", epoch)
-        super().step(epoch)
+        super().step(cast("int | None", epoch))  # This schedule alone reads a fraction.
 
     def get_lr(self) -> list[float]:
         self.T_i = self.T_0
@@ -142,11 +142,14 @@ class OneCycleLR(LRScheduler):
         groups = self.optimizer.param_groups
         return [self._between(g["initial_lr"], g["max_lr"], g["min_lr"]) for g in groups]
 
-    def step(self, epoch: Any = None) -> None:
+    def step(self, epoch: int | None = None) -> None:
         """Go on to the next batch, or jump to a given one."""
         position = self.last_epoch + 1 if epoch is None else epoch
         self._require(position <= self.total_steps, f"has {self.total_steps} steps", position)
         super().step(epoch)
+
+    def _set_rates(self, rates: Sequence[float]) -> None:
+        super()._set_rates(rates)
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
             high = group["max_momentum"]
             momentum = self._between(high, group["base_momentum"], high)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, SupportsFloat
+from typing import SupportsFloat
 
 from dualgrad.optim.lr_scheduler.base import LRScheduler
 from dualgrad.optim.optimizer import Optimizer
@@ -48,7 +48,7 @@ class ReduceLROnPlateau(LRScheduler):
         margin = self.threshold * (abs(self.best) if relative else 1)
         return value < self.best - margin if self.mode == "min" else value > self.best + margin
 
-    def step(self, metrics: SupportsFloat, epoch: Any = None) -> None:  # type: ignore[override]
+    def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take in this epoch's value of the metric."""
         value = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
