@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.stats
@@ -157,9 +158,9 @@ def test_divergence_is_infinite_only_where_the_second_is_impossible():
 
 
 def test_tails_and_edges():
-    assert d.Normal(0, 1).cdf(doubles(-30)).item() == pytest.approx(
-        scipy.stats.norm.cdf(-30), abs=0
-    )
+    # Out there, rounding the argument of `erfc` moves its value by up to 900 ulp.
+    far = d.Normal(0, 1).cdf(doubles(-30)).item()
+    assert far == pytest.approx(float(mpmath.ncdf(-30)), rel=900 * 2**-53, abs=0)
     assert d.Exponential(1).cdf(dg.tensor(1e-20)).item() == pytest.approx(1e-20, rel=1e-6, abs=0)
     for narrow in (d.Uniform(1e6, 1e6 + 1), d.Gamma(1e-3, 1), d.Beta(1e-3, 1e-3)):
         assert narrow.log_prob(narrow.sample((1000,))).isfinite().all()

@@ -47,7 +47,7 @@ SINGLE = (
 ) - HALF
 
 #: These need operands of one dtype, and get the widest. The products inside are still lowered.
-WIDEST = _operators("index_copy") | {recurrent.run_cell, recurrent._run_layer}
+WIDEST = _operators("index_copy") | {recurrent.run_cell, recurrent.run_layer}
 
 #: The forms that write into a given tensor, whose dtype then decides.
 WRITING = {x.value for x in EXPORTS.values() if x.source in HALF and x.form == INPLACE}

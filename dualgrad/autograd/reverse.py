@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,7 @@ Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
 
 _accumulating = threading.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_accumulating=threading.RLock()))
 #: On tensors and on bare arrays. The first sparse embedding swaps in two that know its gradient.
 engines: tuple[type[Backward], type[Backward]] = (Backward, ArrayBackward)
 

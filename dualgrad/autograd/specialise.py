@@ -43,7 +43,7 @@ from dualgrad.core.dtypes import INEXACT
 from dualgrad.core.modes import current_mode
 from dualgrad.core.node import next_order
 from dualgrad.core.primitive import PRIMITIVES, Primitive
-from dualgrad.core.rows import FEW, Fused, Split, compiler
+from dualgrad.core.rows import Fused, Split, compiler
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
 
@@ -107,7 +107,7 @@ class _WholeFormula(Fused):
 
     def recorded(self, *tensors: Tensor) -> Tensor | None:
         """On tensors, the first of which is the gradient. None for the plain way."""
-        suits = current_mode().eager and getattr(tensors[0]._data, "size", 0) >= FEW
+        suits = current_mode().eager
         return cast("Tensor | None", compiler().call_formula(self, tensors)) if suits else None
 
     def plainly(self, *arrays: Array) -> Array:
@@ -174,7 +174,7 @@ class Specialised:
             self.on_tensors[name] = kernels[name] = whole
             found = f"(_found := {name}.run{arguments}) is not None"
             plain = uses.source if has_kernels else f"{name}.plainly{arguments}"
-            on_arrays = f"_found if grad.size >= {FEW} and {found} else {plain}"
+            on_arrays = f"_found if {found} else {plain}"
             if uses.operators > 1:
                 found = f"(_found := {name}.recorded{arguments}) is not None"
                 on_tensors = f"_found if {found} else {uses.source}"

@@ -12,7 +12,6 @@ from dualgrad.core.aliasing import mark_view, refresh
 from dualgrad.core.codegen import define, function_source, tuple_source
 from dualgrad.core.modes import Mode, current_mode, observer, quiet, reset_mode, set_mode
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
-from dualgrad.core.rows import FEW
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 
 
@@ -129,8 +128,7 @@ def _entry_source(primitive: Primitive) -> str:
             *["if type(_data) is not ndarray: _data = asarray(_data)"] * (not primitive.multiple),
         ]
         if primitive.fused:
-            small = " and ".join(f"{name}._data.size < {FEW}" for name in names)
-            body += [f"if {small} or (_data := _fused.run({arguments})) is None:"]
+            body += [f"if (_data := _fused.run({arguments})) is None:"]
         body += [f"    {line}" if primitive.fused else line for line in in_numpy]
         if primitive.multiple:
             body += ["result = tuple([wrap(asarray(each)) for each in _data])"]

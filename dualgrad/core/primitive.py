@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualgrad.core.modes import Ground, quiet
-from dualgrad.core.rows import FEW, Fused, Rows, Split, compiler
+from dualgrad.core.rows import Fused, Rows, Split, compiler
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
 
@@ -116,16 +116,19 @@ class Primitive:
 
     @cached_property
     def eager_kernel(self) -> Callable[..., Any]:
-        """The kernel, or for large operands its native code if it has any."""
+        """The kernel, or its native code where that suits."""
         kernel, rows, fused = self.kernel, self.rows, self.fused
 
-        def by_size(*args: Any) -> Any:
-            result = None
-            if getattr(args[0], "size", 0) >= (rows.least if rows else FEW):
-                result = fused.run(*args) if fused else compiler().run_primitive(self, rows, *args)
+        def pointwise(*args: Any) -> Any:
+            result = fused and fused.run(*args)
             return kernel(*args) if result is None else result
 
-        return by_size if rows or fused else kernel
+        def by_rows(*args: Any) -> Any:
+            suits = rows is not None and args[0].size >= rows.least
+            result = compiler().run_primitive(self, rows, *args) if suits else None
+            return kernel(*args) if result is None else result
+
+        return pointwise if fused else by_rows if rows else kernel
 
     def bind(self, operands: Sequence[Tensor], params: Params) -> Any:
         """Call the primitive under the current interpreter."""

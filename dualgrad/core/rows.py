@@ -23,10 +23,6 @@ from dualgrad.core.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: A primitive or its formula takes native code from this many elements. A script that has only
-#: smaller tensors would gain nothing by the wait for the compiler.
-FEW = 16
-
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -42,6 +38,8 @@ class Rows:
     least: int = 1 << 15
     #: About how many of them a block has, which keeps its intermediates in the nearest caches.
     block: int = 4096
+    #: The fewest rows in a block, for an operator that does little with each.
+    height: int = 1
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class Split:
     dims: int | None = None
     count: int = 0
     block: int = 0
+    height: int = 1
     #: How many of the last results are sums over the rows.
     sums: int = 0
     #: How many of the last operands with rows it is linear in, as a gradient is.
@@ -91,8 +90,9 @@ def compiler() -> Any:
 def fused(rows: Rows | None = None) -> Callable[[F], F]:
     """Mark a composite that returns a tensor or a tuple of several. See Note [Eager fusion].
 
-    Without `rows` it is pointwise, and native at any size. Its floats, and then its integers too,
-    may change from call to call. Each value of any other argument is compiled for.
+    Without `rows` it is pointwise, and native at any size. Floats may change from call to call,
+    and so may a pointwise one's integers. Each value of any other argument is compiled for.
+    It saves all its tensor arguments for backward.
     """
 
     def decorate(function: F) -> F:

@@ -10,8 +10,9 @@ from dualgrad.core import dtypes
 from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops import forms, promotion
-from dualgrad.ops.reduction.extrema import _amax
-from dualgrad.ops.reduction.sums import _sum
+from dualgrad.ops.registry import unchecked
+
+_amax, _sum = unchecked("amax"), unchecked("sum")
 
 #: The reductions of a loss, in the order of the numbers that the top-level functions take.
 REDUCTIONS = ("none", "mean", "sum")
@@ -26,17 +27,21 @@ def floating(name: str, input: Tensor) -> Tensor:
 
 def widened(input: Tensor) -> Tensor:
     """Half precision as single, in which sums and squares do not overflow so soon."""
-    return input.to(input.dtype.wide) if input.dtype.is_half else input
+    return input.to(input.dtype.wide) if input._data.dtype in dtypes.WIDER else input
 
 
 def narrowed(result: Tensor, like: Tensor) -> Tensor:
     """Undo `widened`."""
-    return result.to(like.dtype) if like.dtype.is_half else result
+    return result.to(like.dtype) if like._data.dtype in dtypes.WIDER else result
 
 
 def total(input: Tensor, *dims: int) -> Tensor:
     """`input.sum(dims, keepdim=True)` of floats, for sorted dims that need no checking."""
     return _sum(input, dims if input._data.ndim else (), True)
+
+
+def _whole_sum(input: Tensor) -> Tensor:
+    return _sum(input, tuple(range(input._data.ndim)), False)
 
 
 def peak(input: Tensor, dim: int) -> Tensor:
@@ -87,7 +92,6 @@ def reduced(
             return losses.mean()
         wide = widened(losses)
         weights = promotion.convert(weight, wide.dtype)
-        above, below = (_sum(x, tuple(range(x._data.ndim)), False) for x in (wide, weights))
-        return narrowed(above / below, losses)
+        return narrowed(_whole_sum(wide) / _whole_sum(weights), losses)
     chosen(name, "reduction", reduction, *REDUCTIONS)
     return losses.sum() if reduction == "sum" else losses

@@ -16,14 +16,15 @@ from dualgrad.functional.common import floating, narrowed, total, widened
 from dualgrad.ops import forms, promotion
 from dualgrad.ops.creation.factories import zeros
 from dualgrad.ops.keywords import numpy_keywords
-from dualgrad.ops.registry import operator
+from dualgrad.ops.registry import operator, unchecked
 from dualgrad.ops.shape.joining import cat
-from dualgrad.ops.shape.views import _reshape
 
 __all__ = [
     "batch_norm", "instance_norm", "group_norm", "layer_norm", "rms_norm",
     "local_response_norm", "normalize",
 ]  # fmt: skip
+
+_reshape = unchecked("reshape")
 
 Three = tuple[Tensor, Tensor, Tensor]
 
@@ -79,7 +80,7 @@ def _normalised_dims(input: Tensor, normalized_shape: Dims, *_: Any, **__: Any) 
     return len(as_ints("layer_norm", normalized_shape))
 
 
-_TRAILING = Rows(_normalised_dims)
+_TRAILING = Rows(_normalised_dims, least=256)
 
 
 @operator()
@@ -132,7 +133,7 @@ def _group_norm(
     grouped = wide.reshape(batch, groups, channels // groups * math.prod(rest))
     centred, mean, variance = _moments(grouped, (2,))
     scale = (variance + eps).rsqrt()
-    result = _affine((centred * scale).reshape(input.shape), weight, bias)
+    result = _affine(_reshape(centred * scale, input._data.shape), weight, bias)
     return narrowed(result, input), mean, scale
 
 
@@ -141,7 +142,7 @@ def _small_sample(input: Tensor, *_: Any, **__: Any) -> int | None:
     return 3 if input.ndim == 4 and math.prod(input.shape[2:]) <= 64 * 64 else None
 
 
-@fused(Rows(_small_sample))
+@fused(Rows(_small_sample, least=4096))
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -165,9 +166,15 @@ def native_group_norm(
     eps: float,
 ) -> Three:
     """The result of `group_norm`, the means, and the reciprocals of the standard deviations."""
-    result, *statistics = _group_norm(input.reshape(N, C, HxW), group, weight, bias, eps)
-    mean, scale = (narrowed(x.squeeze(2), input) for x in statistics)
-    return result.reshape(input.shape), mean, scale
+    shape = input._data.shape
+    if shape[:2] != (N, C) or math.prod(shape[2:]) != HxW:
+        result, mean, scale = native_group_norm(
+            input.reshape(N, C, HxW), weight, bias, N, C, HxW, group, eps
+        )
+        return result.reshape(shape), mean, scale
+    result, mean, scale = _group_norm(input, group, weight, bias, eps)
+    mean, scale = _reshape(mean, (N, group)), _reshape(scale, (N, group))
+    return result, narrowed(mean, input), narrowed(scale, input)
 
 
 def _track(

@@ -99,7 +99,7 @@ def _check_layer(cell: Cell, data: Tensor, batch: int, state: State, weights: We
     promotion.same_dtype(cell.name, data, *given, *state)
 
 
-def _run_layer(
+def run_layer(
     cell: Cell, data: Tensor, sizes: Sequence[int], state: State, weights: Weights, backward: bool
 ) -> State:
     """One layer in one direction: its output, which like `data` has `sizes[t]` rows for step `t`,
@@ -145,7 +145,7 @@ def _run_steps(
             new = tuple(cat([x, old[count:]]) for x, old in zip(new, state, strict=True))
         state = new
     if len(outputs) == 1:
-        return outputs[0].contiguous(), *state
+        return outputs[0], *state
     return cat(outputs[::-1] if backward else outputs), *state
 
 
@@ -155,7 +155,7 @@ def run_cell(cell: Cell, input: Tensor, state: Sequence[Tensor], weights: Weight
         raise RuntimeError(
             f"{cell.name}_cell: needs an input of shape (N, features), got {input._data.shape}"
         )
-    return _run_layer(cell, input, [len(input)], tuple(state), weights, False)[1:]
+    return run_layer(cell, input, [len(input)], tuple(state), weights, False)[1:]
 
 
 def run_packed(
@@ -184,10 +184,11 @@ def run_packed(
         data, outputs = drop(data, dropout) if first else data, []
         for i in range(first, first + directions):
             start = tuple(x[i] for x in state)
-            output, *end = _run_layer(cell, data, sizes, start, weights[i], backward=i > first)
+            output, *end = run_layer(cell, data, sizes, start, weights[i], backward=i > first)
             outputs.append(output)
             last.append(end)
-        data = cat(outputs, 1) if bidirectional else outputs[0]
+        # One step's output is its state, which the tape may have saved.
+        data = cat(outputs, 1) if bidirectional or len(sizes) == 1 else outputs[0]
     return data, *map(stack, zip(*last, strict=True))
 
 

@@ -17,11 +17,13 @@ import numpy as np
 
 from dualgrad.native import jit, threads
 from dualgrad.native.ir import Function, Value
-from dualgrad.native.kernel import LIGHT_CYCLES, PARALLEL_CYCLES, Target
+from dualgrad.native.kernel import Target
 
 _METH_FASTCALL, _C_CONTIGUOUS, _WRITEABLE, _NEW_FROM_DESCR = 0x80, 0x1, 0x400, 94
 # The words that every table starts with. Code is cached on disk, so it can hold no address.
 _POOL, _NDARRAY, _ALLOCATE, _NONE, _PREAMBLE = range(5)
+#: The work from which one kernel is shared with a worker that is awake, and with one that sleeps.
+_AWAKE_CYCLES, _WAKING_CYCLES = 10_000, 30_000
 
 
 class ArrayObject:
@@ -128,8 +130,8 @@ class Builtin(Function):
     def run(self, kernel: Value, buffers: Value, units: Value, cycles: Value) -> Value:
         """Call a kernel on all its units. Light work is not worth waking other threads for."""
         status, zero = self.stack("i64", 1), self.constant("i64", 0)
-        is_heavy, pool = cycles >= LIGHT_CYCLES // 2, self._preamble.word(_POOL, "ptr")
-        is_shared = is_heavy | ((cycles >= PARALLEL_CYCLES) & threads.emit_is_awake(pool))
+        is_heavy, pool = cycles >= _WAKING_CYCLES, self._preamble.word(_POOL, "ptr")
+        is_shared = is_heavy | ((cycles >= _AWAKE_CYCLES) & threads.emit_is_awake(pool))
         with self.when(is_shared), self.without_gil():
             status.store(self.shared_call(kernel, buffers, units, cycles, is_shared))
         with self.when(is_shared ^ True):

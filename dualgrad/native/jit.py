@@ -34,10 +34,15 @@ _library_numbers = itertools.count()
 
 def _after_fork() -> None:
     global _lock
-    _lock = threading.RLock()  # Another thread may have held it.
+    _lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+# A fork waits for any compilation to end, or LLVM's own locks would stay held in the child.
+os.register_at_fork(
+    before=lambda: _lock.acquire(),
+    after_in_parent=lambda: _lock.release(),
+    after_in_child=_after_fork,
+)
 
 
 @cache

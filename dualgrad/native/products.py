@@ -19,6 +19,8 @@ from dualgrad.native.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
 
 #: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
 THIN = 3
+#: From this many multiplications in one matrix, BLAS's blocking wins.
+HUGE = 2**28
 
 _KERNEL, _DTYPE, _ITEM, _HEIGHT, _WIDTH = range(5)
 # A job: these words, the strides of either matrix in elements, and a walk over either batch.
@@ -27,7 +29,9 @@ _RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _STRIDES, _WALKS = *range(6), 9
 
 @cache
 def product_of(dtype: np.dtype[Any]) -> Callable[..., Any]:
-    """`left @ right` for float32 or float64, which gives None if the shapes do not suit."""
+    """`left @ right`, which gives None if the dtype or the shapes do not suit."""
+    if dtype.char not in "fd":
+        return lambda *_: None
     code, tiling = _kernel(dtype, jit.host())
     threads.start_workers()
     table = [code.address, id(dtype), dtype.itemsize, tiling.height, tiling.width]
@@ -48,7 +52,6 @@ def _entry() -> arrays.Builtin:
     ndim, item = left.ndim().intrinsic("smax", right.ndim()), table.word(_ITEM)
     (rows, depth), (inner, columns) = ([x.size(x.ndim() - i) for i in (2, 1)] for x in operands)
     code.decline_if((ndim > MAX_DIMS) | depth.differs(inner) | depth.equals(0))
-    code.decline_if((rows < THIN) | (columns < THIN))
     for i, (x, walk) in enumerate(zip(operands, _walks(job), strict=True)):
         walk.start(x.data(), item)
         for j in range(2):
@@ -72,6 +75,11 @@ def _entry() -> arrays.Builtin:
     (items,) = code.each(3, ndim + 1, broadcast, [code.constant("i64", 1)])
     shape.set_word(ndim - 2, rows)
     shape.set_word(ndim - 1, columns)
+    is_one = left.is_contiguous() & right.ndim().equals(2)  # One large product is faster than many.
+    rows, items = is_one.select(items * rows, rows), is_one.select(1, items)
+    with code.when(is_one):  # A dimension of size 1 may have any stride.
+        job.set_word(_STRIDES, depth)
+    code.decline_if((rows < THIN) | (columns < THIN) | (rows * depth * columns >= HUGE))
     result = code.new_array(table.word(_DTYPE, "ptr"), ndim, shape)
     tiles = rows.parts(table.word(_HEIGHT))
     blocks = tiles.parts(TILES_PER_UNIT)

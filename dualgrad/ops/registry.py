@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 
 from dualgrad.core.dispatch import entry_point
 from dualgrad.core.methods import TensorMethods
-from dualgrad.core.primitive import Family, Primitive
+from dualgrad.core.primitive import PRIMITIVES, Family, Primitive
 from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
@@ -45,6 +45,11 @@ class primitive:
             for name, kind in kernel.__annotations__.items()
         }
         return functools.update_wrapper(function, shown)
+
+
+def unchecked(name: str) -> Callable[..., Tensor]:
+    """The primitive behind the operator of this name, for a caller whose arguments are in order."""
+    return PRIMITIVES[name].call
 
 
 class Form(Flag):

@@ -11,7 +11,6 @@ import pytest
 
 import dualgrad as dg
 from dualgrad.core import tree
-from dualgrad.core.rows import FEW
 from tests.helpers import as_array, in_numpy
 from tests.samples import nn_pointwise, pointwise, special
 
@@ -77,7 +76,6 @@ def test_native_code_agrees_with_numpy(name, count):
     function, compared = functools.reduce(getattr, name.split("."), dg), 0
     for dtype in map(np.dtype, ["float32", "float64", "int32", "int64"]):
         arrays = [grid.ravel() for grid in np.meshgrid(*[edges(dtype)] * count)]
-        assert arrays[0].size >= FEW
         error, *got = outcome(function, arrays)
         with in_numpy():
             plain_error, *want = outcome(function, arrays)

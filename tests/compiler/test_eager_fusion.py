@@ -121,3 +121,9 @@ def nodes_behind(tensor):
     for node in nodes:
         nodes += [edge for edge, _ in node.next_functions if edge and edge not in nodes]
     return nodes
+
+
+def test_the_output_of_one_step_may_be_written_to():
+    layer, x = dg.nn.RNN(3, 4), dg.randn(1, 2, 3)
+    want = dg.autograd.grad(layer(x)[0].mul(2).sum(), layer.weight_ih_l0)
+    assert_close(dg.autograd.grad(layer(x)[0].mul_(2).sum(), layer.weight_ih_l0), want)

@@ -3,6 +3,8 @@
 import functools
 import math
 import os
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -246,6 +248,26 @@ def test_works_after_a_fork():
     child = os.fork()
     if not child:
         os._exit(int(compiled(a, a)[0].tolist() != want))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_for_a_compilation_in_another_thread():
+    inside, ended = threading.Event(), []
+
+    def compile_slowly():
+        with jit._lock:
+            inside.set()
+            time.sleep(0.1)
+            ended.append(True)
+
+    thread = threading.Thread(target=compile_slowly)
+    thread.start()
+    inside.wait()
+    child = os.fork()
+    if not child:
+        os._exit(int(not ended or dg.compile(lambda x: x * 41.5)(dg.ones(3))[0].item() != 41.5))
+    thread.join()
     assert os.waitpid(child, 0)[1] == 0
 
 

@@ -67,6 +67,7 @@ EXACT = {
     "convolution": lambda x: F.conv1d(x.view(1, 2, 4), x.new_ones(4, 1, 2), None, 1, 1, 2, 2),
     "transposed": lambda x: F.conv_transpose1d(x.view(2, 1, 4), x.new_ones(1, 2, 3), stride=2),
     "resampling": lambda x: F.interpolate(x.view(1, 2, 4), 7, mode="linear"),
+    "sampling": lambda x: F.grid_sample(x.view(2, 1, 2, 2), x.new_full((2, 1, 1, 2), 0.1)),
     "windows": lambda x: x.unfold(0, 3, 2).prod(1),
     "bags": lambda x: F.embedding_bag(dg.tensor([[0, 1], [3, 3]]), x.view(4, 2)),
     "gradient": func.grad(lambda x: x.unfold(0, 2, 1).prod(1).square().sum()),

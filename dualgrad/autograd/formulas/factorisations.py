@@ -9,12 +9,15 @@ from dualgrad.ops.creation.factories import iota, zeros_like
 from dualgrad.ops.linalg.lu import swap_rows, unit_lower, upper_rows
 from dualgrad.ops.linalg.matrices import identity_like, mirror_lower
 from dualgrad.ops.linalg.orthogonal import reflect
-from dualgrad.ops.linalg.products import _matmul, matmul_transposed
+from dualgrad.ops.linalg.products import matmul_transposed
 from dualgrad.ops.linalg.systems import invert, solve
 from dualgrad.ops.linalg.triangular import solve_triangular
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.registry import unchecked
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.splitting import along, embed
+
+_matmul = unchecked("matmul")
 
 
 def solve_backward(

@@ -13,8 +13,10 @@ from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.distances import row_blocks
 from dualgrad.ops.reduction.log_space import running_sums
 from dualgrad.ops.reduction.recurrence import recur
-from dualgrad.ops.shape.joining import _cat
+from dualgrad.ops.registry import unchecked
 from dualgrad.ops.shape.splitting import along, subscript
+
+_cat = unchecked("cat")
 
 
 def share_among_ties(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:

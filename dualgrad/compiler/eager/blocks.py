@@ -53,7 +53,8 @@ class Blocked:
     def compile(self, fused: Fused, arrays: Sequence[Array]) -> None:
         """Trace the function on one block that is made of the arrays' first rows."""
         split, source, tracer = fused.split, Source(), Tracer()
-        height = 2 if split.dims is None else split.block // math.prod(self.operands[0].shape) or 1
+        fitting = split.block // math.prod(self.operands[0].shape)
+        height = 2 if split.dims is None else max(fitting, split.height)
         block = [_example(*pair, height) for pair in zip(arrays, self.operands, strict=True)]
         names = [source.fresh() for _ in fused.numbers]
         numbers = [Number(x, n, n, source) for x, n in zip(fused.numbers, names, strict=True)]

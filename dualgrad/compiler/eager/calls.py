@@ -35,7 +35,7 @@ def _fused_primitive(primitive: Primitive, rows: Rows, dims: int, params: Params
     def function(tensors: list[Tensor], _: object) -> list[Tensor]:
         return [primitive.call(*tensors, *params)]
 
-    split = Split(dims, rows.count, rows.block, rows.summed, rows.summed)
+    split = Split(dims, rows.count, rows.block, rows.height, rows.summed, rows.summed)
     return Fused(primitive.name, function, split, (primitive, params))
 
 
@@ -109,7 +109,7 @@ def _fused_composite(
     numbers: tuple[str | int, ...],
     *template: Any,
 ) -> Fused:
-    split = Split(dims, rows.count, rows.block) if rows else Split()
+    split = Split(dims, rows.count, rows.block, rows.height) if rows else Split()
     use = _Use(function, keywords, template)
     values = [float.fromhex(x) if isinstance(x, str) else x for x in numbers]
     key = (use, default, *map(type, (*template, *values)))

@@ -47,18 +47,27 @@ def apply(fused: Fused, tensors: Sequence[Tensor]) -> Any:
     data = run(fused, [x._data for x in tensors])
     if data is None:
         return None
-    several = type(data) is tuple
-    result = tuple([_NOTHING() if x is None else wrap(x) for x in data]) if several else wrap(data)
     edges = tuple([x._node for x in tensors])
-    if any(edges) and current_mode().grad:
-        _rule(fused.name, several).record(edges, tensors, (fused,), result)
-    if not several:
+    records = any(edges) and current_mode().grad
+    if type(data) is not tuple:
+        result = wrap(data)
+        if records:
+            _rule(fused.name, False).record(edges, tensors, (fused,), result)
         return result
-    return tuple([None if x is None else tensor for x, tensor in zip(data, result, strict=True)])
+    results = tuple([None if x is None else wrap(x) for x in data])
+    if records:
+        # The results up to the last that can have a derivative. If that is one, it needs one node.
+        count = max(
+            [i for i, x in enumerate(data, 1) if x is not None and x.dtype.kind == "f"] or [1]
+        )
+        recorded = [_NOTHING if x is None else x for x in results[:count]]
+        rule = _rule(fused.name, count > 1)
+        rule.record(edges, tensors, (fused,), tuple(recorded) if count > 1 else recorded[0])
+    return results
 
 
 #: Keeps the place of a gradient that is absent. Being boolean, it gets no node.
-_NOTHING = functools.partial(wrap, np.zeros((), bool))
+_NOTHING = wrap(np.zeros((), bool))
 
 
 def is_uniform(tensors: Sequence[Tensor]) -> bool:

@@ -261,3 +261,27 @@ def _resampling(step: Step, position: int) -> list[Matrix]:
         matrix = _joining(rows, columns, (axis.length, axis.size))
         matrices.append(matrix.T if transposed else matrix)
     return _by_axis(step.shapes[0], matrices)
+
+
+@_rule("alignment_flow")
+def _samples(step: Step, position: int) -> list[Matrix]:
+    """Each sample, along the first dimension, stays apart."""
+    shape, count = step.shapes[position], step.shape[0]
+    return _mixing((count, math.prod(shape[1:])), [1], (count, math.prod(step.shape[1:])))
+
+
+@_rule("blend")
+def _blending(step: Step, position: int) -> list[Matrix]:
+    if step.param("part"):
+        return _samples(step, position)
+    (count, channels), (_, taps, *points) = step.shapes[0][:2], step.shapes[1]
+    if position:
+        return _mixing((count, taps, *points), [1], step.shape)
+    if 2 not in step.indices:
+        return _mixing(step.shapes[0], range(2, len(step.shape)), step.shape)
+    index = step.indices[2]._data[:, None]
+    planes = _numbers((count, channels, 1, *[1] * len(points))) * math.prod(step.shapes[0][2:])
+    rows, columns, used = np.broadcast_arrays(
+        _numbers(step.shape)[:, :, None], planes + index, index >= 0
+    )
+    return [_joining(rows[used], columns[used], (math.prod(step.shape), math.prod(step.shapes[0])))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from dualgrad.core.dtypes import int64
@@ -23,12 +24,16 @@ from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.indexing.gather import checked_index, flattened, take_along
 from dualgrad.ops.pointwise.comparison import ne, where
-from dualgrad.ops.shape.views import _reshape
+from dualgrad.ops.registry import unchecked
 
 __all__ = [
     "cross_entropy", "nll_loss", "kl_div",
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "multilabel_soft_margin_loss",
 ]  # fmt: skip
+
+_reshape = unchecked("reshape")
+
+_FIRST = promotion.convert(0, int64)
 
 
 def class_weights(name: str, input: Tensor, weight: Tensor) -> Tensor:
@@ -59,20 +64,44 @@ def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tup
             f"shape {wanted}, got {targets}"
         )
     classes = _reshape(promotion.convert(target, int64), resized(shape, dim, 1))
-    counted = ne(classes, promotion.convert(ignore_index, int64))
-    index = where(counted, classes, promotion.convert(0, int64))
-    return checked_index(name, index, shape[dim]), counted
-
-
-def _weight_of_each(name: str, input: Tensor, index: Tensor, weight: Tensor) -> Tensor:
-    table = flattened(class_weights(name, input, weight))
-    return _reshape(take_along(table, flattened(index), 0), index._data.shape)
+    counted = ne(classes, ignore_index)
+    return checked_index(name, where(counted, classes, _FIRST), shape[dim]), counted
 
 
 def _over_counted(name: str, losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     """Reduce losses that, like their weights, are 0 for the targets that do not count."""
     result = reduced(name, losses, reduction, weight=weights)
     return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
+
+
+def _row_of_classes(input: Tensor, *_: Any) -> int | None:
+    shape = input._data.shape
+    return 1 if len(shape) == 2 and shape[1] <= 4096 else None
+
+
+#: A model has one number of classes, so that is worth compiling for at any size.
+_CLASSES = Rows(_row_of_classes, count=2, least=1, block=512)
+
+
+def _weighted(
+    name: str, losses: Tensor, input: Tensor, index: Tensor, counted: Tensor, weight: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """The losses times their classes' weights, and each one's weight in the mean."""
+    if weight is None:
+        return losses, counted
+    table = flattened(class_weights(name, input, weight))
+    each = _reshape(take_along(table, flattened(index), 0), index._data.shape)
+    return losses * each, where(counted, each, 0)
+
+
+@fused(replace(_CLASSES, height=8))
+def _picked_losses(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    index, counted = _classes("nll_loss", input, target, ignore_index)
+    losses = -take_along(input, index, min(input._data.ndim - 1, 1))
+    losses, weights = _weighted("nll_loss", losses, input, index, counted, weight)
+    return where(counted, losses, 0), weights
 
 
 def nll_loss(
@@ -88,14 +117,8 @@ def nll_loss(
 
     The mean is over the targets other than `ignore_index`, each with its class's `weight`.
     """
-    index, counted = _classes("nll_loss", input, target, ignore_index)
-    losses = -take_along(input, index, min(input.ndim - 1, 1))
-    weights = counted
-    if weight is not None:
-        weights = where(counted, _weight_of_each("nll_loss", input, index, weight), 0)
-        losses = losses * weights
-    reduction = reduction_of(reduction, size_average, reduce)
-    return _over_counted("nll_loss", where(counted, losses, 0), weights, reduction)
+    losses, weights = _picked_losses(input, target, weight, ignore_index)
+    return _over_counted("nll_loss", losses, weights, reduction_of(reduction, size_average, reduce))
 
 
 def _expected(weights: Tensor, logarithms: Tensor) -> Tensor:
@@ -103,29 +126,23 @@ def _expected(weights: Tensor, logarithms: Tensor) -> Tensor:
     return weights * where((weights == 0) & logarithms.isinf(), 0, logarithms)
 
 
-def _row_of_classes(input: Tensor, *_: Any) -> int | None:
-    shape = input._data.shape
-    return 1 if len(shape) == 2 and shape[1] <= 4096 else None
-
-
-@fused(Rows(_row_of_classes, count=2, least=128, block=512))
+@fused(_CLASSES)
 def _cross_entropies(
     input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float
-) -> Tensor:
-    """The loss for each class index, or 0 if it does not count. The classes' dimension stays."""
+) -> tuple[Tensor, Tensor]:
+    """Each target's loss and weight, or 0 if it does not count. The classes' dimension stays."""
     name, dim = "cross_entropy", min(input._data.ndim - 1, 1)
     index, counted = _classes(name, input, target, ignore_index)
     logits = shifted(widened(input), dim)
     normaliser = total(logits.exp(), dim).log()
     losses = normaliser - take_along(logits, index, dim)
-    if weight is not None:
-        losses = losses * _weight_of_each(name, input, index, weight)
+    losses, weights = _weighted(name, losses, input, index, counted, weight)
     if smoothing:
         spread = normaliser - logits
         if weight is not None:
             spread = _expected(class_weights(name, input, weight), spread)
         losses = losses * (1 - smoothing) + spread.mean(dim, True) * smoothing
-    return where(counted, losses, 0)
+    return where(counted, losses, 0), weights
 
 
 def cross_entropy(
@@ -157,12 +174,7 @@ def cross_entropy(
             target = target * class_weights(name, input, weight)
         losses = -_expected(target, log_softmax(floating(name, widened(input)), dim)).sum(dim)
         return narrowed(reduced(name, losses, reduction), input)
-    losses = _cross_entropies(input, target, weight, ignore_index, label_smoothing)
-    if weight is None:
-        weights = ne(promotion.convert(target, int64), promotion.convert(ignore_index, int64))
-    else:
-        index, counted = _classes(name, input, target, ignore_index)
-        weights = where(counted, _weight_of_each(name, input, index, weight), 0)
+    losses, weights = _cross_entropies(input, target, weight, ignore_index, label_smoothing)
     return narrowed(_over_counted(name, losses, weights, reduction), input)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.types import Array
 from dualgrad.functional.spatial.arguments import is_finite
 from dualgrad.ops.families import BROADCASTING
@@ -24,6 +25,8 @@ _DENSE = 256 * 256
 _JOINT = 2048
 #: Matrices up to this length are kept between calls.
 _CACHED = 4096
+
+_product = PRIMITIVES["matmul"].kernel
 
 
 class AxisMap(NamedTuple):
@@ -84,7 +87,7 @@ class _Matrix:
             and math.prod(self.shape) <= _DENSE
             and is_finite(stack)
         ):
-            result = self.dense @ stack if after else stack[..., 0] @ self.dense.T
+            result = _product(self.dense, stack) if after else _product(stack[..., 0], self.dense.T)
         else:
             columns = stack.swapaxes(0, 1).reshape(self.shape[1], -1)
             result = (self.sparse @ columns).reshape(self.shape[0], len(stack), -1).swapaxes(0, 1)

@@ -15,7 +15,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.data import tensor
-from dualgrad.ops.indexing.gather import checked_index, take_along
+from dualgrad.ops.indexing.gather import checked_index, common_shape, expanded, take_along
 from dualgrad.ops.indexing.masks import true_places
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.pointwise.comparison import where
@@ -167,7 +167,7 @@ class Picked:
         """A write of values that broadcast to the picked elements."""
         flat = shapes.resized(self.merged, self.dim, self.index.shape[self.dim])
         if values._data.shape != self.shape:
-            values = _fitted(values, self.shape).expand(self.shape)
+            values = expanded(_fitted(values, self.shape), self.shape)
         values = _shaped(values, flat)
         target = _shaped(self.source, self.merged)
         return Update(target, self.index, values, self.dim, combine, restore=self._restore)
@@ -188,7 +188,7 @@ def _fitted(values: Tensor, shape: Shape) -> Tensor:
     extra = values.ndim - len(shape)
     if extra > 0 and math.prod(values.shape[:extra]) == 1:
         values = values.reshape(values.shape[extra:])
-    if shapes.broadcast("assignment", values.shape, shape) != shape:
+    if common_shape("assignment", values._data.shape, shape) != shape:
         raise RuntimeError(f"assignment: shape {values._data.shape} does not fit into {shape}")
     return values
 

@@ -23,19 +23,14 @@ from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.splitting import ALL, subscript
 from dualgrad.ops.shape.views import _reshape
 
-#: The multiplications for which native code is worth loading, up to where BLAS's blocking wins.
-_NATIVE_WORK = range(2**10, 2**28)
-
 
 def _product(input: Array, other: Array) -> Array:
-    if input.ndim > other.ndim == 2:  # One large product is faster than many.
+    result: Array | None = product_of(dtype := input.dtype)(input, other)
+    if result is not None:
+        return result
+    if input.ndim > other.ndim == 2:
         rows = _product(input.reshape(shapes.as_matrix(input.shape)), other)
         return rows.reshape(*input.shape[:-1], other.shape[1])
-    dtype, work = input.dtype, input.size * other.shape[-1]
-    if work in _NATIVE_WORK and dtype.char in "fd":
-        result: Array | None = product_of(dtype)(input, other)
-        if result is not None:
-            return result
     if dtype in dtypes.WIDER:  # BLAS has no half precision, and NumPy's own loop is slow.
         wide = dtypes.WIDER[dtype]
         return _product(input.astype(wide), other.astype(wide)).astype(dtype)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.rows import FEW
 from dualgrad.core.shapes import inverse_order, kept
 from dualgrad.core.types import Array, Shape
 from dualgrad.native.reductions import reduction
@@ -54,7 +53,7 @@ def _plan(shape: Shape, strides: Shape, dims: Shape, reorder: bool) -> _Plan | N
 
 def reduce_array(ufunc: Any, input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """Reduce by a ufunc along sorted dims, in the input's dtype. Half accumulates in single."""
-    if input.size >= FEW and dims:
+    if dims:
         reduced: Array | None = reduction(ufunc, input.dtype, dims, keepdim)(input)
         if reduced is not None:
             return reduced
