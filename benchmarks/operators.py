@@ -94,33 +94,36 @@ def with_backward(op, sample, library):
         return None
 
 
-def fastest(functions, clock, budget):
-    """The shortest time per call of each function. They take turns, to meet the same noise."""
+def fastest(function, clock, budget):
+    """The shortest time per call, within one stretch.
 
-    def timed(function, count):
+    The libraries do not take turns call by call, since each one's threads spin for a while after a
+    call and would hold up the other's.
+    """
+
+    def timed(count):
         start = clock()
         for _ in range(count):
             function()
         return (clock() - start) / count
 
-    for function in functions:
-        function()
-    best = [timed(function, 1) for function in functions]
-    counts = [max(1, round(BATCH / max(each, 1e-6))) for each in best]
-    deadline, rounds = clock() + budget, 0
-    while rounds < 2 or clock() < deadline:
-        best = [min(b, timed(f, n)) for b, f, n in zip(best, functions, counts, strict=True)]
-        rounds += 1
-    return best
+    function()
+    times = [timed(1)]
+    count, deadline = max(1, round(BATCH / max(times[0], 1e-6))), clock() + budget
+    while len(times) < 3 or clock() < deadline:
+        times.append(timed(count))
+    return min(times)
 
 
 def measure(op, size, clock, budget):
     sample = inputs(op, size)
     forward = [bound(op, sample, library, False)[0] for library in (dg, torch)]
-    yield Timing(str(op), size, "forward", *fastest(forward, clock, budget))
+    yield Timing(str(op), size, "forward", *[fastest(f, clock, budget) for f in forward])
     theirs = with_backward(op, sample, torch)
     if theirs and (ours := with_backward(op, sample, dg)):
-        yield Timing(str(op), size, "backward", *fastest([ours, theirs], clock, budget))
+        yield Timing(
+            str(op), size, "backward", *[fastest(f, clock, budget) for f in (ours, theirs)]
+        )
 
 
 def report(timings, rows):
