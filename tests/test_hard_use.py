@@ -230,3 +230,17 @@ def test_a_trace_that_is_too_long_steps_aside(monkeypatch):
     monkeypatch.setattr(tracer, "MAX_OPERATORS", 100)
     with pytest.warns(CompileWarning, match="over 100 operators"):
         assert_close(dg.compile(chain)(X, 60), chain(X, 60))
+
+
+def test_libraries_may_load_inside_a_trace():
+    code = """if True:
+        import dualgrad as dg
+
+        @dg.compile(fullgraph=True)
+        def function(x):
+            factor = dg.linalg.cholesky(x @ x.T + dg.eye(40))
+            return factor.cumsum(1).erf().half().sum() + dg.fft.rfft(x).abs().amax()
+
+        function(dg.randn(40, 40))
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent.parent)

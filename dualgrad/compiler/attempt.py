@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from dualgrad.autograd.table import table
 from dualgrad.compiler.results import Results
 from dualgrad.compiler.trace import maths, values
 from dualgrad.compiler.trace.numbers import Number
@@ -21,6 +22,7 @@ from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import current_mode
 from dualgrad.core.node import Leaf
 from dualgrad.core.tensor import Tensor
+from dualgrad.native import jit
 
 _ABSENT: Any = object()
 
@@ -44,6 +46,9 @@ class Attempt:
         self.result: Any = None
         self._state = State(history)
         self._undo: list[Callable[[], Any]] = []
+        # Watched code runs several times slower, so what nearly every trace needs is loaded first.
+        table()
+        jit.host()
         try:
             results, returned = self._trace(function, args, kwargs)
             if not (self.set_up or self._lasting):

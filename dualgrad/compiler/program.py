@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,8 +40,8 @@ class Program:
         steps, places, self.constants, self.arena_size = plan(graph, list(inputs), outputs, writes)
         self.arenas: list[Array] = []
         target = jit.host()
-        kernels = {step: _kernels(step, target) for step in steps}
-        everything = [kernel for step in steps for kernel in kernels[step]]
+        kernels = _kernels(steps, target)
+        everything = list({kernel: None for step in steps for kernel, _ in kernels[step]})
         self._code = jit.compile_functions(everything, target)
         code = dict(zip(everything, self._code, strict=True))
 
@@ -53,11 +55,11 @@ class Program:
                     runtime.Call(
                         code[kernel],
                         kernel.units,
-                        [places[x] for x in kernel.buffers],
+                        [places[x] for x in buffers],
                         int(kernel.cycles),
                     )
                     for step in run
-                    for kernel in (kernels[step] if step else ())
+                    for kernel, buffers in (kernels[step] if step else ())
                 ]
                 stages.append(runtime.builtin([] if stages else checks, calls))
             else:
@@ -65,14 +67,28 @@ class Program:
         self.run: Stage = stages[0] if len(stages) == 1 else _in_turn(stages)
         #: All its kernels, if nothing runs in NumPy.
         self.calls = calls if len(stages) == 1 else None
-        self.cycles = sum(kernel.cycles for kernel in everything)
+        self.cycles = sum(kernel.cycles for step in steps for kernel, _ in kernels[step])
         self.summary = list(_summary(steps, self.arena_size))
 
     def new_arena(self) -> Array:
         return aligned_bytes(self.arena_size)
 
 
-def _kernels(step: Step, target: Target) -> list[Kernel]:
+def _kernels(steps: Sequence[Step], target: Target) -> dict[Step, list[tuple[Kernel, list[Node]]]]:
+    """Each step's kernels, with their buffers. Steps that differ only in those share them."""
+    found = {}
+    emitted: dict[Hashable, list[tuple[Kernel, list[int]]]] = {}
+    for step in steps:
+        numbers: defaultdict[Any, int] = defaultdict(itertools.count().__next__)
+        outline = step.outline(numbers.__getitem__)
+        if outline not in emitted:
+            emitted[outline] = [(k, [numbers[x] for x in k.buffers]) for k in _emit(step, target)]
+        buffers = list(numbers)
+        found[step] = [(kernel, [buffers[i] for i in used]) for kernel, used in emitted[outline]]
+    return found
+
+
+def _emit(step: Step, target: Target) -> list[Kernel]:
     if isinstance(step, Product):
         return emit_product(step, target)
     return emit_loop(step, target) if isinstance(step, Loop) else []

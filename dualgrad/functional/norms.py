@@ -80,7 +80,7 @@ def _normalised_dims(input: Tensor, normalized_shape: Dims, *_: Any, **__: Any) 
     return len(as_ints("layer_norm", normalized_shape))
 
 
-_TRAILING = Rows(_normalised_dims, least=256)
+_TRAILING = Rows(_normalised_dims, least=1)
 
 
 @operator()

@@ -46,8 +46,6 @@ def _columns(matrix: Tensor, start: int, end: int) -> Tensor:
 
 #: A step's operands are three matrices with a row for each sequence.
 _STEP = Rows(lambda *_: 1, count=3, least=256, block=1024)
-#: The elements in all steps' shares from which a layer runs as one native operator.
-_WORTH_COMPILING = 2048
 
 
 @fused(_STEP)
@@ -111,7 +109,7 @@ def run_layer(
         bias, inner_bias = bias + inner_bias, None  # Once, and not at every step.
     shares, weights = linear(data, weights.input, bias), weights._replace(hidden_bias=inner_bias)
     is_regular = len(sizes) > 1 and sizes[-1] == batch and weights.projection is None
-    if is_regular and current_mode().eager and shares.numel() >= _WORTH_COMPILING:
+    if is_regular and current_mode().eager:
         biases = [] if inner_bias is None else [inner_bias]
 
         def plain(x: Sequence[Tensor]) -> State:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.graph import Layout, Node
+from dualgrad.compiler.graph import Layout, Node, frozen
 from dualgrad.core.types import Shape
 
 
@@ -74,6 +75,10 @@ class Step:
         """Its kind and its work, for `explain`."""
         raise NotImplementedError
 
+    def outline(self, number: Callable[[Node | None], int]) -> Hashable:
+        """All that its native code depends on, with each buffer as its `number`."""
+        return None
+
 
 @dataclass(eq=False)
 class Loop(Step):
@@ -91,6 +96,17 @@ class Loop(Step):
         names += [f"{how}-{store.combine}" for store in first.stores if store.combine]
         return "fused", " ".join(dict.fromkeys(names)) or "copy"
 
+    def outline(self, number: Callable[[Node | None], int]) -> Hashable:
+        parts: list[Hashable] = []
+        for nest in self.nests:
+            scalars = [*nest.scalars(), *(store.place for store in nest.stores)]
+            at = {scalar: i for i, scalar in enumerate(scalars)}
+            parts += [nest.extents, nest.reduced, *[(at[x.value], x.combine) for x in nest.stores]]
+            for x in scalars:
+                args, place = tuple([at[arg] for arg in x.args]), (x.offset, x.strides)
+                parts.append((x.op, x.dtype, args, frozen(x.params), number(x.buffer), place))
+        return tuple(parts)
+
 
 @dataclass(eq=False)
 class Product(Step):
@@ -101,6 +117,11 @@ class Product(Step):
 
     def described(self) -> tuple[str, str]:
         return "product", " by ".join(str(list(x.shape)) for x in self.writes[0].args)
+
+    def outline(self, number: Callable[[Node | None], int]) -> Hashable:
+        (node,) = self.writes
+        operands = [(number(x.root), x.offset, x.strides) for x in (self.left, self.right)]
+        return *operands, number(node), node.dtype, node.shape, node.params, node.args[0].shape
 
 
 @dataclass(eq=False)

@@ -31,7 +31,7 @@ _ENGINE = {
     "gradcheck",
     "numpy_api",
 }
-_DEPENDENCIES = {"numpy", "scipy", "yaml", "llvmlite", "safetensors", "ml_dtypes"}
+_DEPENDENCIES = {"numpy", "scipy", "yaml", "llvmlite", "safetensors", "ml_dtypes", "threadpoolctl"}
 #: The modules that a class claims when `exec`, `make_dataclass` or a metaclass made it.
 _MAKERS = {"builtins", "types", "abc"}
 _IMMUTABLE_TYPE = 1 << 8
