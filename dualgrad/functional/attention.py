@@ -50,7 +50,7 @@ def _attend(
         scores = scores - peak(scores, last).maximum(floor)
     powers = scores.exp()
     sums = total(powers, last)
-    sums = sums + (sums == 0).to(sums.dtype)
+    sums = where(sums == 0, promotion.convert(1, sums.dtype), sums)
     powers = dropout(powers, dropout_p)
     return (powers @ value) / sums, powers, sums
 

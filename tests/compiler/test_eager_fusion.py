@@ -127,3 +127,9 @@ def test_the_output_of_one_step_may_be_written_to():
     layer, x = dg.nn.RNN(3, 4), dg.randn(1, 2, 3)
     want = dg.autograd.grad(layer(x)[0].mul(2).sum(), layer.weight_ih_l0)
     assert_close(dg.autograd.grad(layer(x)[0].mul_(2).sum(), layer.weight_ih_l0), want)
+
+
+def test_an_infinity_in_the_last_image_stays_one():
+    x, weight = dg.ones(67, 1, 9, 9), dg.ones(2, 1, 3, 3, requires_grad=True)
+    x[-1, 0, 4, 4] = float("inf")
+    assert dg.autograd.grad(F.conv2d(x, weight).sum(), weight)[0].isposinf().all()

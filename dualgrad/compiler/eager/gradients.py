@@ -21,6 +21,7 @@ from dualgrad.core.primitive import Family, Params, Primitive, results_of
 from dualgrad.core.rows import Fused
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
+from dualgrad.ops.reduction.kernels import reduce_array
 
 Gradients = Sequence[Tensor | None]
 
@@ -33,13 +34,14 @@ def run(fused: Fused, arrays: list[Array]) -> Any:
     results = fused.run(*arrays)
     if not sums or results is None:
         return results
-    if type(results) is not tuple:
-        return _total(results)
-    return (*results[:-sums], *[x if x is None else _total(x) for x in results[-sums:]])
-
-
-def _total(parts: Array) -> Array:
-    return parts[0, ...] if len(parts) == 1 else np.asarray(np.add.reduce(parts))
+    found = [*results] if type(results) is tuple else [results]
+    for i in range(len(found) - sums, len(found)):
+        if (parts := found[i]) is not None:
+            # The rows that fill up the last block count as 0 times their values, which may be NaN.
+            if np.count_nonzero(np.isnan(parts[-1])):
+                return None
+            found[i] = np.asarray(reduce_array(np.add, parts, (0,), False))
+    return tuple(found) if type(results) is tuple else found[0]
 
 
 def apply(fused: Fused, tensors: Sequence[Tensor]) -> Any:
