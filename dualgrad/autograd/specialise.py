@@ -20,101 +20,17 @@ pointwise or name nothing that lacks a kernel, once among the kernels, to run on
 
 from __future__ import annotations
 
-import ast
-import importlib
-import inspect
-import math
-import pkgutil
 from collections.abc import Callable
-from functools import cache
-from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
-import numpy as np
-
-from dualgrad import ops
-from dualgrad.autograd import formulas
+from dualgrad.autograd.expressions import ARRAY_ATTRIBUTES, Uses, WholeFormula, fixed_scopes
 from dualgrad.autograd.rule import Operation, Rule
 from dualgrad.autograd.saved import save
 from dualgrad.autograd.table import Entry, Formula, TableError
-from dualgrad.core import aliasing, shapes
 from dualgrad.core.codegen import define, function_source, tuple_source
 from dualgrad.core.dtypes import INEXACT
-from dualgrad.core.modes import current_mode
 from dualgrad.core.node import next_order
 from dualgrad.core.primitive import PRIMITIVES, Primitive
-from dualgrad.core.rows import Fused, Split, compiler
-from dualgrad.core.tensor import Tensor, wrap
-from dualgrad.core.types import Array
-
-_METADATA = {"shape": "_data.shape", "ndim": "_data.ndim", "dtype": "dtype"}
-#: The attributes that mean the same on an array as on a tensor.
-_ARRAY_ATTRIBUTES = {"conj", "real", "imag", "mT"}
-
-
-def _functions_of(module: ModuleType) -> dict[str, Any]:
-    return {
-        name: function
-        for name, function in vars(module).items()
-        if inspect.isfunction(function) and function.__module__ == module.__name__
-    }
-
-
-@cache
-def _fixed_scopes() -> tuple[dict[str, Any], dict[str, Any]]:
-    plain = {**_functions_of(shapes), "pi": math.pi, "inf": math.inf}
-    on_tensors = {**ops.registry.namespace(""), **plain, "replay": aliasing.replay}
-    for found in pkgutil.iter_modules(formulas.__path__, f"{formulas.__name__}."):
-        on_tensors |= _functions_of(importlib.import_module(found.name))
-    return on_tensors, {**plain, "zeros_like": np.zeros_like}
-
-
-class _Uses(ast.NodeTransformer):
-    """Finds the names that a formula uses, and renames `x.shape` to `x_shape`."""
-
-    def __init__(self, formula: Formula, tensors: tuple[str, ...]) -> None:
-        self.tensors = tensors
-        self.metadata: dict[str, tuple[str, str]] = {}
-        expression = self.visit(formula.parse())
-        nodes = list(ast.walk(expression))
-        variables = [node for node in nodes if isinstance(node, ast.Name)]
-        bound = {node.id for node in variables if isinstance(node.ctx, ast.Store)}
-        self.names = {node.id for node in variables} - bound
-        self.attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
-        steps = [
-            x for x in nodes if isinstance(x, ast.BinOp | ast.UnaryOp | ast.Compare | ast.Call)
-        ]
-        #: How many operators it calls, if its operands are real.
-        self.operators = sum(getattr(getattr(x, "func", x), "attr", "") != "conj" for x in steps)
-        self.source = f"{ast.unparse(expression)}  # {formula.place}"
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        owner = node.value
-        if isinstance(owner, ast.Name) and owner.id in self.tensors and node.attr in _METADATA:
-            name = f"{owner.id}_{node.attr}"
-            self.metadata[name] = (owner.id, _METADATA[node.attr])
-            return ast.Name(name, ast.Load())
-        return self.generic_visit(node)
-
-
-class _WholeFormula(Fused):
-    """A pointwise formula as one native call. See Note [Eager fusion]."""
-
-    __slots__ = ()
-
-    def __init__(self, name: str, formula: Callable[..., Tensor]) -> None:
-        super().__init__(name, lambda tensors, _: [formula(*tensors)], Split(linear=1))
-
-    def recorded(self, *tensors: Tensor) -> Tensor | None:
-        """On tensors, the first of which is the gradient. None for the plain way."""
-        suits = current_mode().eager
-        return cast("Tensor | None", compiler().call_formula(self, tensors)) if suits else None
-
-    def plainly(self, *arrays: Array) -> Array:
-        """On arrays, one operator after another."""
-        (result,) = self.function([wrap(np.asarray(x)) for x in arrays], ())
-        assert result is not None
-        return result._data
 
 
 class Specialised:
@@ -123,7 +39,7 @@ class Specialised:
     def __init__(self, primitive: Primitive, entry: Entry) -> None:
         self.primitive, self.entry = primitive, entry
         self.tensors = ("result", *primitive.operands)
-        self.uses = {formula: _Uses(formula, self.tensors) for formula in entry.formulas}
+        self.uses = {formula: Uses(formula, self.tensors) for formula in entry.formulas}
         self.metadata = {k: v for uses in self.uses.values() for k, v in uses.metadata.items()}
         self.slots = [*self.tensors, *primitive.params, *self.metadata]
         self.on_tensors: dict[str, Any] = {}
@@ -143,11 +59,11 @@ class Specialised:
         self.saves_tensors = any(set(self.tensors) & uses.names for uses in self.uses.values())
         self.jvp: Any = self._handwritten_jvp(entry.jvp) if entry.jvp else None
 
-    def _resolve(self, formula: Formula, uses: _Uses, local: set[str]) -> dict[str, Any]:
+    def _resolve(self, formula: Formula, uses: Uses, local: set[str]) -> dict[str, Any]:
         """Look up the names that a formula takes from outside. Returns their kernels, or Nones."""
         if unknown := set(formula.operands) - set(self.primitive.operands):
             raise TableError(f"{formula.place}: there is no operand named {unknown.pop()!r}")
-        on_tensors, on_arrays = _fixed_scopes()
+        on_tensors, on_arrays = fixed_scopes()
         kernels = {}
         for name in sorted(uses.names - local):
             for_arrays: Any
@@ -162,15 +78,15 @@ class Specialised:
             self.on_tensors[name], kernels[name] = for_tensors, for_arrays
         return kernels
 
-    def _write(self, formula: Formula, uses: _Uses, kernels: dict[str, Any]) -> None:
+    def _write(self, formula: Formula, uses: Uses, kernels: dict[str, Any]) -> None:
         """Settle the text that computes a formula on tensors, and on arrays."""
         on_tensors = on_arrays = uses.source
-        has_kernels = None not in kernels.values() and uses.attributes <= _ARRAY_ATTRIBUTES
+        has_kernels = None not in kernels.values() and uses.attributes <= ARRAY_ATTRIBUTES
         if self.primitive.fused and "needs" not in uses.names and uses.operators:
             names = ["grad", *(x for x in self.tensors if x in uses.names)]
             text = function_source("formula", names, [f"return {uses.source}"])
             name, arguments = f"_{formula.operands[0]}_formula", f"({', '.join(names)})"
-            whole = _WholeFormula(self.primitive.name, define("formula", text, self.on_tensors))
+            whole = WholeFormula(self.primitive.name, define("formula", text, self.on_tensors))
             self.on_tensors[name] = kernels[name] = whole
             found = f"(_found := {name}.run{arguments}) is not None"
             plain = uses.source if has_kernels else f"{name}.plainly{arguments}"
@@ -294,7 +210,7 @@ class Specialised:
         return f"raise NotImplementedError({message!r})"
 
     def _handwritten_jvp(self, formula: Formula) -> Any:
-        uses = _Uses(formula, ())
+        uses = Uses(formula, ())
         tangents = [f"{name}_tangent" for name in self.primitive.operands]
         self._resolve(formula, uses, {*self.tensors, *self.primitive.params, *tangents})
         body = [*self._unpacking(), f"{tuple_source(tangents)} = tangents", f"return {uses.source}"]

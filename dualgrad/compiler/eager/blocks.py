@@ -102,6 +102,7 @@ class Blocked:
     def _as_program(
         self, split: Split, graph: Graph, inputs: list[Node], outputs: dict[int, Node]
     ) -> None:
+        # The table of operands points into the program and the records, so both are kept.
         program = self._program = Program(graph, dict.fromkeys(inputs), [*outputs.values()], {})
         if not program.calls:
             return
