@@ -65,6 +65,14 @@ def call_composite(
     function: Callable[..., Any], rows: Rows | None, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     """One native call forward and one backward, or None for the plain way."""
+    dims = None
+    if rows is not None:
+        if not args:  # Keywords may come in any order, so it is not known which have rows.
+            return None
+        first = args[0]._data
+        suits = getattr(first, "size", 0) >= rows.least and first.dtype.kind == "f"
+        if not suits or (dims := rows.dims(*args, **kwargs)) is None or dims >= first.ndim:
+            return None
     tensors: list[Tensor] = []
     numbers: list[str | int] = []
     template = []
@@ -85,11 +93,6 @@ def call_composite(
         template.append(tuple(value) if kind is list else value)
     if not tensors:
         return None
-    dims = None
-    if rows is not None:
-        suits = tensors[0]._data.size >= rows.least and tensors[0]._data.dtype.kind == "f"
-        if not suits or (dims := rows.dims(*args, **kwargs)) is None:
-            return None
     try:
         fused = _fused_composite(
             function, rows, dims, get_default_dtype(), tuple(kwargs), tuple(numbers), *template

@@ -8,7 +8,9 @@ from typing import Any
 from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims
+from dualgrad.functional.common import narrowed, widened
 from dualgrad.functional.spatial.arguments import Window, per_axis, require_kind, spatial_size
+from dualgrad.functional.spatial.padding import pad as pad_with
 from dualgrad.functional.spatial.padding import pad_end
 from dualgrad.functional.spatial.sliding import IMAGES, convolve, convolve_input, small_image
 from dualgrad.ops import promotion
@@ -250,10 +252,20 @@ def convolution(
 @operator()
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` of (time, batch, channels) with filters of shape (kernel, channels, outputs)."""
-    if input.ndim != 3 or weight.ndim != 3:
+    shape, filters = input._data.shape, weight._data.shape
+    fits = len(shape) == len(filters) == 3 and shape[2] == filters[1]
+    if not (
+        fits and bias._data.shape == filters[2:] and pad >= 0 < filters[0] <= shape[0] + 2 * pad
+    ):
         raise RuntimeError(
-            "conv_tbc: the input and the weight must have 3 dimensions, "
-            f"got shapes {input._data.shape} and {weight._data.shape}"
+            "conv_tbc: needs shapes (time, batch, channels), (kernel, channels, outputs) and "
+            f"(outputs,), and a kernel within the padded time; got {shape}, {filters} and "
+            f"{bias._data.shape} with pad={pad}"
         )
-    result = conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
-    return result.permute(2, 0, 1).contiguous()
+    promotion.same_dtype("conv_tbc", input, weight, bias)
+    padded = widened(pad_with(input, (0, 0, 0, 0, pad, pad)))
+    # In this layout each tap is one product of contiguous rows.
+    steps, result = len(padded) - filters[0] + 1, widened(bias)
+    for start, tap in enumerate(widened(weight).unbind()):
+        result = result + padded[start : start + steps] @ tap
+    return narrowed(result, input)
