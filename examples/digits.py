@@ -3,12 +3,12 @@
 The data is scikit-learn's copy of the UCI handwritten digits (Alpaydin and Kaynak, 1998).
 """
 
-import dualgrad.nn.functional as F
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from tqdm import trange
 
 import dualgrad as dg
+import dualgrad.nn.functional as F
 from dualgrad import nn
 from dualgrad.autograd import forward_ad
 

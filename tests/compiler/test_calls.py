@@ -5,11 +5,11 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import dualgrad.nn.functional as F
 import pytest
 from hypothesis import given, settings
 
 import dualgrad as dg
+import dualgrad.nn.functional as F
 from dualgrad import nn
 from dualgrad.utils.checkpoint import checkpoint
 from tests.helpers import assert_close, doubles, leaf

@@ -2,9 +2,8 @@
 
 import copy
 
-import dualgrad.nn.functional as F
-
 import dualgrad as dg
+import dualgrad.nn.functional as F
 from dualgrad import nn
 from tests.compiler.programs.comparison import program
 from tests.helpers import leaf
