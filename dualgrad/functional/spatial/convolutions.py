@@ -258,9 +258,9 @@ def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tenso
         fits and bias._data.shape == filters[2:] and pad >= 0 < filters[0] <= shape[0] + 2 * pad
     ):
         raise RuntimeError(
-            "conv_tbc: needs shapes (time, batch, channels), (kernel, channels, outputs) and "
-            f"(outputs,), and a kernel within the padded time; got {shape}, {filters} and "
-            f"{bias._data.shape} with pad={pad}"
+            "conv_tbc: needs an input and a weight of 3 dimensions, (time, batch, channels) and "
+            "(kernel, channels, outputs), a bias for each output, and a kernel within the padded "
+            f"time; got {shape}, {filters} and {bias._data.shape} with pad={pad}"
         )
     promotion.same_dtype("conv_tbc", input, weight, bias)
     padded = widened(pad_with(input, (0, 0, 0, 0, pad, pad)))
