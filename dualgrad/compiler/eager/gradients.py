@@ -127,7 +127,9 @@ def _spread(results: Any, wanted: Sequence[bool]) -> list[Any]:
     return [next(remaining) if need else None for need in wanted]
 
 
-class _FusedRule(Rule):
+class FusedRule(Rule):
+    """Saves the operands and the parameters, and goes backward natively where it can."""
+
     def __init__(self, name: str, several: bool) -> None:
         self.primitive = Primitive(name, run, Family(), ["inputs"], variadic=True, multiple=several)
         self.vjp_arrays = self._vjp_natively
@@ -164,4 +166,4 @@ class _FusedRule(Rule):
         return [None if g is None else g._data.view() for g in plain]
 
 
-_rule = functools.cache(_FusedRule)
+_rule = functools.cache(FusedRule)

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from dualgrad.autograd.buffer import dense
-from dualgrad.autograd.rule import Rule
-from dualgrad.compiler.eager.gradients import gradient_of, plain_gradients
+from dualgrad.compiler.eager.gradients import FusedRule, gradient_of, plain_gradients
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import current_mode, quiet
-from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
+from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.rows import Fused, Split
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
@@ -51,7 +50,7 @@ def call_recurrence(
     result = wrap(np.concatenate(outputs)), *[wrap(x.copy()) for x in last]
     edges = tuple([x._node for x in operands])
     if any(edges) and current_mode().grad:
-        _rule(name).record(edges, operands, (plain, fused, times, biased, past), result)
+        _rule(name, True).record(edges, operands, (plain, fused, times, biased, past), result)
     return result
 
 
@@ -74,16 +73,7 @@ def _forward(
     return past
 
 
-class _RecurrenceRule(Rule):
-    def __init__(self, name: str) -> None:
-        self.primitive = Primitive(
-            name, _forward, Family(), ["inputs"], variadic=True, multiple=True
-        )
-        self.vjp_arrays = self._vjp_natively
-
-    def capture(self, needs: Any, operands: Any, params: Params, result: Any, keep: Any) -> Any:
-        return None, tuple(map(keep, operands)), *params
-
+class _RecurrenceRule(FusedRule):
     def vjp(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
         _, operands, plain, *_ = saved
         return plain_gradients(plain, needs, grad, [*map(load, operands)])
