@@ -3,6 +3,7 @@
 import copy
 import functools
 import gc
+import itertools
 import multiprocessing
 import os
 import signal
@@ -22,6 +23,8 @@ from dualgrad import nn
 from dualgrad.compiler import CompileWarning
 from dualgrad.compiler.compiled import MAX_TRACES
 from dualgrad.compiler.trace import tracer
+from dualgrad.compiler.trace.source import Source
+from dualgrad.compiler.trace.state import State
 from dualgrad.core.modes import current_mode
 from tests.helpers import assert_close
 
@@ -76,8 +79,16 @@ def test_eight_threads_train_separate_models(wrap):
     assert gc.isenabled()
 
 
+@pytest.fixture
+def frequent_switches():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(interval)
+
+
 @pytest.mark.filterwarnings("ignore::dualgrad.compiler.CompileWarning")
-def test_threads_share_a_number_that_varies():
+def test_threads_share_a_number_that_varies(frequent_switches):
     settings = {"scale": 0.0}
 
     def scaled(x):
@@ -85,16 +96,53 @@ def test_threads_share_a_number_that_varies():
             x = x + settings["scale"]
         return x
 
-    functions, interval = [dg.compile(scaled) for _ in range(4)], sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
+    functions = [dg.compile(scaled) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        for scale in (1.0, 2.0, 3.0, 4.0, 5.0):
+            settings["scale"] = scale
+            assert_close(list(pool.map(lambda f: f(X), functions)), [X + 30 * scale] * 4)
+            assert type(settings["scale"]) is float
+
+
+def test_constants_keep_their_names_whenever_another_thread_adds_one():
+    source, named = Source(), []
+
+    def add():
+        named.append((value := object(), source.constant(value)))
+
+    def before_each_instruction(frame, event, _):
+        if frame.f_code is Source.constant.__code__:
+            frame.f_trace_opcodes = True
+            add()
+            return before_each_instruction
+
+    previous = sys.gettrace()
+    sys.settrace(before_each_instruction)
     try:
-        with ThreadPoolExecutor(4) as pool:
-            for scale in (1.0, 2.0, 3.0, 4.0, 5.0):
-                settings["scale"] = scale
-                assert_close(list(pool.map(lambda f: f(X), functions)), [X + 30 * scale] * 4)
-                assert type(settings["scale"]) is float
+        add()
     finally:
-        sys.setswitchinterval(interval)
+        sys.settrace(previous)
+    assert len(named) > 3
+    assert all(source.constants[name] is value for value, name in named)
+
+
+@pytest.mark.filterwarnings("ignore::dualgrad.compiler.CompileWarning")
+@pytest.mark.parametrize("swap", [1, 2], ids=["going in", "coming out"])
+def test_a_stand_in_overwrites_nothing_that_another_thread_stored(swap, monkeypatch):
+    settings, swaps, replace = {"scale": 1.0}, itertools.count(1), State.replace
+
+    def after_a_write(*args):
+        if next(swaps) == swap:
+            settings["scale"] = 7.0
+        return replace(*args)
+
+    compiled = dg.compile(lambda x, settings: x * settings["scale"])
+    compiled(X, settings)
+    settings["scale"] = 2.0
+    monkeypatch.setattr(State, "replace", after_a_write)
+    compiled(X, settings)
+    assert settings == {"scale": 7.0}
+    assert_close(compiled(X, settings), X * 7)
 
 
 def interrupt(work, seconds):

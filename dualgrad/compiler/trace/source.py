@@ -17,7 +17,11 @@ class Miss:
 
 
 class Source:
-    """Lines of guards. Users' values and text enter them only as names of constants."""
+    """Lines of guards. Users' values and text enter them only as names of constants.
+
+    Another thread that meets a stand-in adds lines too, at any moment. So every name comes from
+    one counter, and is defined before it is published.
+    """
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -33,8 +37,9 @@ class Source:
         if value is None or isinstance(value, bool):
             return repr(value)
         if id(value) not in self._names:
-            self._names[id(value)] = f"c{len(self._names)}"
-            self.constants[self._names[id(value)]] = value
+            name = f"c{next(self._numbers)}"
+            self.constants[name] = value
+            self._names.setdefault(id(value), name)
         return self._names[id(value)]
 
     def knows(self, value: Any) -> bool:

@@ -18,9 +18,9 @@ def remove_stand_ins(state: State, result: Any) -> Any:
     for holder in state.holders:
         for key, now in holder.contents().items():
             if key in holder.stand_ins and now is holder.stand_ins[key]:
-                state.assign(holder, key, holder.before[key])
+                state.replace(holder, key, now, holder.before[key])
             elif now is not holder.before.get(key) and (plain := _plain(now, visited)) is not now:
-                state.assign(holder, key, plain)
+                state.replace(holder, key, now, plain)
     return _plain(result, visited)
 
 

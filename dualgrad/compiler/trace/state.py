@@ -97,8 +97,26 @@ class State:
             self.source.miss_if(f"{key} in {space}", f"{name} was defined")
 
     def assign(self, holder: Holder, key: Any, value: Any) -> None:
-        scope = collections.ChainMap({"value": value}, self.objects, self.source.constants)
-        exec(f"{holder.place(key)} = value", {}, scope)
+        self._run(f"{holder.place(key)} = value", value=value)
+
+    def replace(self, holder: Holder, key: Any, old: Any, new: Any) -> bool:
+        """Assign only if the place still holds `old`, so as to lose no other thread's write.
+
+        Python switches threads at calls and loops, and this statement has neither.
+        """
+        place = holder.place(key)
+        try:
+            return bool(
+                self._run(f"if done := {place} is old: {place} = new", old=old, new=new)["done"]
+            )
+        except Exception:  # The place is gone, or its object is frozen.
+            return False
+
+    def _run(self, statement: str, **given: Any) -> dict[str, Any]:
+        code = compile(statement, "<dualgrad assignment>", "exec")
+        known = collections.ChainMap(given, self.objects, self.source.constants)
+        exec(code, scope := {name: known[name] for name in code.co_names if name in known})
+        return scope
 
     def holder(self, *args: Any, **kwargs: Any) -> Holder:
         self.holders.append(Holder(*args, **kwargs))
@@ -109,13 +127,8 @@ class State:
         stand_in = self.visit(value, source or (holder.read or holder.place)(key), label)
         if stand_in is value:
             return
-        if holder.contents().get(key) is not value:
-            pin_all(stand_in)  # Something has changed it, which will show afterwards.
-            return
-        holder.stand_ins[key] = stand_in
-        try:
-            self.assign(holder, key, stand_in)
-        except Exception:  # The object is frozen.
+        holder.stand_ins[key] = stand_in  # First, so that an interrupt cannot leave it in place.
+        if not self.replace(holder, key, value, stand_in):
             del holder.stand_ins[key]
             pin_all(stand_in)
 
