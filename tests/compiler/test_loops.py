@@ -6,7 +6,15 @@ import numpy as np
 import pytest
 
 import dualgrad as dg
-from dualgrad.native.loops import loops, refuse_unless_below, span
+from dualgrad.native.loops import (
+    Variable,
+    converted,
+    loops,
+    refuse_unless_below,
+    shared,
+    span,
+    together,
+)
 
 F = dg.functional
 WILD = [-(2**63), -(2**32), -2, 3, 2**31, 2**62, 2**63 - 1]
@@ -25,6 +33,46 @@ def double(values):
     flat = values.merged(0)
     for i in span(flat.shape[0]):
         flat[i] *= 2
+
+
+@loops
+def scaled_sums(table, index, factor, count, result):
+    for rows in together(result.shape[0], count * 100):
+        refuse_unless_below(index[rows], table.shape[0])
+        total = Variable(converted(rows * 0, result))
+        for column in span(count):
+            total.add(table.at(index[rows])[column] * converted(factor, result))
+        result[rows] = total.value()
+
+
+@loops
+def count_turns(turns):
+    for i in shared(turns.shape[0], 1000):
+        turns[i] += 1
+
+
+@pytest.mark.parametrize("size", [0, 1, 7, 8, 9, 5003])
+def test_shared_and_vector_loops_reach_every_index_once(size):
+    turns = np.zeros(size, np.int64)
+    assert count_turns(turns) and (turns == 1).all()
+    for dtype in (np.float32, np.float64):
+        table, index = np.arange(15, dtype=dtype).reshape(3, 5).T, np.arange(size) % 5
+        assert scaled_sums(table, index, 0.5, 2, result := np.empty(size, dtype))
+        assert (result == table[index, :2].sum(1) / 2).all()
+
+
+def test_any_thread_can_refuse_or_fault():
+    table, index, result = np.ones((5, 3)), np.zeros(5003, np.int64), np.empty(5003)
+    for count in (4, 2**64):
+        with pytest.raises(AssertionError, match="scaled_sums: the kernel does not fit"):
+            scaled_sums(table, index, 1.0, count, result)
+    index[-1] = 5
+    assert not scaled_sums(table, index, 1.0, 3, result)
+
+
+def test_an_equal_dtype_is_as_good_as_the_usual_one():
+    for dtype in (np.int64, np.longlong, np.dtype(np.int64, metadata={"a": 1})):
+        assert double(values := np.ones(2, dtype)) and (values == 2).all()
 
 
 def test_loops_follow_strides_and_take_any_size():
