@@ -263,18 +263,18 @@ looked_up_rows: # On the way to a leaf, `sparse/gradients.py` keeps this gradien
 sum:
   linear: input
   input: expand(reshape(grad, kept(input.shape, dims)), input.shape)
+nansum:
+  input: nansum_backward(grad, input, dims)
 amax: # Ties share the gradient equally.
   input: share_among_ties(grad, input, result, dims)
 amin:
   input: share_among_ties(grad, input, result, dims)
 prod: # No formula for a product divides, so all its derivatives are exact at zeros.
-  input: reshape(grad, kept(input.shape, dims)) * product_of_others(input, dims).conj()
+  input: prod_backward(grad, input, dims)
 median: # Ties share the gradient equally.
-  input: share_among_medians(grad, input, result, dim)
+  input: share_among_ties(grad, input, result, (dim,))
 euclidean_norm: # The slope at 0 is 0, the subgradient of least norm.
-  input: >-
-    reshape(grad, kept(input.shape, dims))
-    * (input / reshape(where(result == 0, inf, result), kept(input.shape, dims)))
+  input: euclidean_norm_backward(grad, input, result, dims)
 distances: # Coincident points, and ties for the largest difference, get the least-norm subgradient.
   x1, x2: distances_backward(grad, needs, x1, x2, result, p, by_products)
 distances_within:
@@ -284,7 +284,7 @@ distances_within:
 
 cumsum:
   linear: input
-  input: reversed_along(cumsum(reversed_along(grad, dim), dim), dim)
+  input: cumsum(grad, dim, not reverse)
 cumprod:
   input: recur(input.conj(), grad, dim, True) * delayed(result, dim, 1).conj()
 logcumsumexp: # See Note [Sums in log space].

@@ -44,6 +44,34 @@ def test_reductions_in_every_layout(name, shape):
             assert_close(got, getattr(np, name)(array, dims))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "bool", "int8", "complex128"])
+@pytest.mark.parametrize("shape", [(2, 9001, 1), (2, 4500, 3), (1, 4400, 43), (2, 600, 139)])
+def test_every_fold_in_pieces(shape, dtype):
+    values = np.random.default_rng(0).choice([1, 1, -1], shape).astype(dtype)
+    values[0, -1, 0], values[-1, 300, -1] = 0, 2
+    for array in (values, values[:, ::-1], values[:, :40]):
+        x = dg.from_numpy(array)
+        ordered = () if x.is_complex() else ("amax", "amin")
+        for dims in (1, (0, 1), (0, 2), (0, 1, 2)):
+            for name in ("sum", "prod", "nansum", "count_nonzero", "any", "all", *ordered):
+                assert_close(getattr(dg, name)(x, dims), getattr(np, name)(array, dims))
+            if x.dtype.is_inexact:
+                assert_close(x.norm(2, dims), np.linalg.vector_norm(array, axis=dims), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+@pytest.mark.parametrize("shape", [(45, 6, 1), (3, 6, 43), (2, 6, 600)])
+def test_scans_and_their_gradients_in_every_grouping_of_lanes(shape, dtype):
+    x = dg.randn(shape, dtype=getattr(dg, dtype), requires_grad=True)
+    seed = dg.randn_like(x)
+    for scan, combine in ((dg.cumsum, dg.add), (dg.cumprod, dg.mul)):
+        got, want = scan(x, 1), dg.stack([*itertools.accumulate(x.unbind(1), combine)], 1)
+        assert_close(got, want, 1e-4)
+        assert_close(*(dg.autograd.grad(y, x, seed) for y in (got, want)), 1e-4)
+    real = x.detach().real
+    assert_close(real.logcumsumexp(1), np.logaddexp.accumulate(real.numpy(), 1), 1e-5)
+
+
 def test_tall_sums_stay_accurate():
     assert_close(dg.full((1 << 20, 4), 0.1).sum(0), np.full(4, 0.1 * 2**20, np.float32), 2e-5)
 

@@ -5,31 +5,69 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import inverse_order, kept, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
+from dualgrad.ops.creation.factories import _full
 from dualgrad.ops.indexing.gather import add_along
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.distances import row_blocks
 from dualgrad.ops.reduction.log_space import running_sums
 from dualgrad.ops.reduction.recurrence import recur
+from dualgrad.ops.reduction.scans import _cumprod
+from dualgrad.ops.reduction.sums import _count_nonzero
 from dualgrad.ops.registry import unchecked
 from dualgrad.ops.shape.splitting import along, subscript
+from dualgrad.ops.shape.views import _reshape
 
 _cat = unchecked("cat")
 
 
+def _aligned(reduced: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """A reduction's result, or its gradient, in a shape that broadcasts against the input."""
+    if reduced._data.ndim in (0, input._data.ndim):
+        return reduced
+    return _reshape(reduced, kept(input._data.shape, dims))
+
+
+@fused()
+def _unless_nan(grad: Tensor, input: Tensor) -> Tensor:
+    return where(input == input, grad, 0)
+
+
+def nansum_backward(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Only the elements that were added get the gradient."""
+    return _unless_nan(_aligned(grad, input, dims), input)
+
+
+@fused()
+def _along_direction(grad: Tensor, input: Tensor, norm: Tensor) -> Tensor:
+    return grad * (input / where(norm == 0, math.inf, norm))
+
+
+def euclidean_norm_backward(
+    grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]
+) -> Tensor:
+    """The slope is the input at length 1."""
+    return _along_direction(_aligned(grad, input, dims), input, _aligned(result, input, dims))
+
+
+@fused()
+def _is_chosen(input: Tensor, result: Tensor) -> Tensor:
+    return (input == result) | ((input != input) & (result != result))
+
+
+@fused()
+def _shares(grad: Tensor, winners: Tensor, count: Tensor) -> Tensor:
+    return where(winners, grad / count, 0)
+
+
 def share_among_ties(grad: Tensor, input: Tensor, result: Tensor, dims: tuple[int, ...]) -> Tensor:
     """Divide the gradient equally among the elements that equal the result, or are its NaN."""
-    shape = kept(input.shape, dims)
-    winners = (input == result.reshape(shape)) | (input != input)
-    return where(winners, grad.reshape(shape) / winners.sum(dims, keepdim=True), 0)
-
-
-def share_among_medians(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
-    """Like `share_among_ties`, where a NaN need not be the result."""
-    winners = (input == result) | ((input != input) & (result != result))
-    return where(winners, grad / winners.sum(dim, keepdim=True), 0)
+    winners = _is_chosen(input, _aligned(result, input, dims))
+    count = _count_nonzero(winners, dims, True).to(grad.dtype.wide)
+    return _shares(_aligned(grad, input, dims), winners, count)
 
 
 def reversed_along(input: Tensor, dim: int) -> Tensor:
@@ -39,19 +77,27 @@ def reversed_along(input: Tensor, dim: int) -> Tensor:
 
 def delayed(input: Tensor, dim: int, first: int) -> Tensor:
     """The element before each one along a dimension, and `first` where there is none."""
-    start = input.new_full(resized(input.shape, dim, min(input.shape[dim], 1)), first)
+    shape = input._data.shape
+    start = _full(resized(shape, dim, min(shape[dim], 1)), first, input.dtype)
     return _cat([start, subscript(input, along(dim, slice(-1)))], dim)
 
 
-def product_of_others(input: Tensor, dims: tuple[int, ...]) -> Tensor:
+def _product_of_others(input: Tensor, dims: tuple[int, ...]) -> Tensor:
     """For each element, the product of those before it times the product of those after it."""
+    if len(dims) == 1:
+        (dim,) = dims
+        after = _cumprod(delayed(reversed_along(input, dim), dim, 1), dim)
+        return _cumprod(delayed(input, dim, 1), dim) * reversed_along(after, dim)
     order = (*[d for d in range(input.ndim) if d not in dims], *dims)
     moved, dim = input.permute(order), input.ndim - len(dims)
-    shape: Shape = moved.shape
-    rows = moved.reshape((*shape[:dim], math.prod(shape[dim:])))
-    before = delayed(rows, dim, 1).cumprod(dim)
-    after = reversed_along(delayed(reversed_along(rows, dim), dim, 1).cumprod(dim), dim)
-    return (before * after).reshape(shape).permute(inverse_order(order))
+    shape: Shape = moved._data.shape
+    rows = _reshape(moved, (*shape[:dim], math.prod(shape[dim:])))
+    return _reshape(_product_of_others(rows, (dim,)), shape).permute(inverse_order(order))
+
+
+def prod_backward(grad: Tensor, input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Each factor's slope is the product of the others."""
+    return _aligned(grad, input, dims) * _product_of_others(input, dims).conj()
 
 
 def recur_factors_backward(adjoint: Tensor, result: Tensor, dim: int, reverse: bool) -> Tensor:

@@ -12,19 +12,18 @@ from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.pointwise.comparison import ne
 from dualgrad.ops.promotion import same_dtype
 from dualgrad.ops.reduction.extrema import _amax, _amin
-from dualgrad.ops.reduction.sums import _sum
+from dualgrad.ops.reduction.sums import _count_nonzero
 from dualgrad.ops.registry import METHOD, OUT, operator
 
 
 def _quantified(name: str, input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
     dims = () if dim in ((), []) else wrap_dims(name, dim, input._data.ndim)
-    truth = input if input.dtype is dtypes.bool_ else input != 0
+    truth = input if (dtype := input.dtype) is dtypes.bool_ else input != 0
     if 0 in input._data.shape:  # An empty set has no extreme.
-        count = truth.sum(dims, keepdim) if dims else truth
-        result = count == (0 if name == "all" else 1)
+        result = _count_nonzero(truth, dims, keepdim) == (0 if name == "all" else 1)
     else:
         result = (_amin if name == "all" else _amax)(truth, dims, keepdim)
-    return result.byte() if input.dtype is dtypes.uint8 else result
+    return result.byte() if dtype is dtypes.uint8 else result
 
 
 @operator(METHOD | OUT)
@@ -45,7 +44,7 @@ def any(input: Tensor, dim: Dims | None = None, keepdim: bool = False) -> Tensor
 @numpy_keywords
 def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
     """The number of elements that are not zero, along dimensions or in the whole tensor."""
-    return _sum(input.bool().long(), wrap_dims("count_nonzero", dim, input._data.ndim), False)
+    return _count_nonzero(input, wrap_dims("count_nonzero", dim, input._data.ndim), False)
 
 
 @operator(METHOD)

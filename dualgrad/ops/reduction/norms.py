@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from dualgrad.core.rows import fused
-from dualgrad.core.shapes import as_ints, kept, wrap_dim, wrap_dims
+from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType
 from dualgrad.ops.families import ALONG_DIMS
@@ -18,35 +18,23 @@ from dualgrad.ops.reduction.arguments import check_inexact
 from dualgrad.ops.reduction.kernels import reduce_array
 from dualgrad.ops.registry import EXPORTS, INPLACE, METHOD, OUT, operator, primitive
 
-#: Below these sums of squares, terms that matter may have underflowed.
-_TOO_SMALL = {4: 1e-30, 8: 1e-290}
-
-
-def _sum_of_squares(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
-    first = input.ndim - len(dims)
-    length = math.prod(input.shape[first:])
-    if length < 64 or dims[0] != first or not input.size or not input.flags.c_contiguous:
-        return reduce_array(np.add, input * input, dims, keepdim)
-    # Dot products need no array of squares. Short ones keep the accuracy of a pairwise sum.
-    rows, whole = input.reshape(-1, length), length - length % 4096
-    total = np.vecdot(rows[:, whole:], rows[:, whole:])
-    if whole:
-        pieces = rows[:, :whole].reshape(len(rows), -1, 4096)
-        total += np.vecdot(pieces, pieces).sum(1)
-    return total.reshape(kept(input.shape, dims) if keepdim else input.shape[:first])
+#: Below this norm in double precision, squares that matter may have underflowed.
+_TOO_SMALL = 1e-145
 
 
 @primitive(ALONG_DIMS)
 def euclidean_norm(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     """The 2-norm in single or double precision, even where the squares are out of range."""
     sizes = np.abs(input) if input.dtype.kind == "c" else input
-    total = _sum_of_squares(sizes, dims, keepdim)
-    least, most = extremes(total) if total.ndim and input.size else (total, total)
-    if not input.size or (least > _TOO_SMALL[sizes.itemsize] and most < math.inf):
-        return np.sqrt(total)
+    norms = reduce_array(np.hypot, sizes, dims, keepdim)
+    if sizes.itemsize == 4 or not input.size:  # Any such square is in range for a double.
+        return norms
+    least, most = extremes(norms) if norms.ndim else (float(norms),) * 2
+    if least > _TOO_SMALL and most < math.inf:
+        return norms
     _, exponent = np.frexp(reduce_array(np.maximum, np.abs(sizes), dims, True))
-    total = _sum_of_squares(np.ldexp(sizes, -exponent), dims, keepdim)
-    return np.ldexp(np.sqrt(total), exponent.reshape(total.shape))
+    norms = reduce_array(np.hypot, np.ldexp(sizes, -exponent), dims, keepdim)
+    return np.ldexp(norms, exponent.reshape(norms.shape))
 
 
 def squared_magnitude(input: Tensor) -> Tensor:
@@ -73,8 +61,8 @@ def _power_norm(input: Tensor, p: float, dims: tuple[int, ...], keepdim: bool) -
 
 def p_norm(name: str, input: Tensor, p: float, dim: Dims | None, keepdim: bool) -> Tensor:
     """`vector_norm`, on behalf of the named operator."""
-    check_inexact(name, dtype := input.dtype)
-    if dtype.is_half:
+    if input._data.dtype.char not in "fdFD":
+        check_inexact(name, dtype := input.dtype)
         return p_norm(name, input.to(dtype.wide), p, dim, keepdim).to(dtype.to_real())
     if isinstance(p, complex):
         raise RuntimeError(f"{name}: the order must be real, got {p}")
@@ -164,8 +152,8 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose norm of order `p` is above `maxnorm`."""
     if isinstance(p, complex) or isinstance(maxnorm, complex) or p <= 0 or maxnorm < 0:
         raise RuntimeError(f"renorm: needs p > 0 and maxnorm >= 0, got {p} and {maxnorm}")
-    if input.ndim < 2:
+    if (ndim := input._data.ndim) < 2:
         raise RuntimeError(f"renorm: needs at least 2 dimensions, got shape {input._data.shape}")
-    dim = wrap_dim("renorm", dim, input.ndim)
-    norms = p_norm("renorm", input, p, [d for d in range(input.ndim) if d != dim], True)
+    dim = wrap_dim("renorm", dim, ndim)
+    norms = p_norm("renorm", input, p, (*range(dim), *range(dim + 1, ndim)), True)
     return input * _shortening(norms, maxnorm)

@@ -1,46 +1,50 @@
 """The linear recurrence behind `logcumsumexp` and the derivatives of products.
 
 Its own derivatives are recurrences again and never divide, so they are exact at zeros to any order.
-In the helpers, each row is a lane, and `links[:, i]` leads from element `i` to the next.
 """
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import cast
+from dualgrad.native.ir import Value
+from dualgrad.native.scans import scan
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.registry import primitive
 
-
-def _in_step(links: Array, terms: Array) -> Array:
-    """Advance many lanes together."""
-    totals = terms.T.copy()
-    for link, previous, total in zip(links.T.copy(), totals, totals[1:], strict=False):
-        total += link * previous
-    return totals.T
+#: One value, or the two parts of a complex number.
+Number = Sequence[Value]
 
 
-def _by_substitution(links: Array, terms: Array) -> Array:
-    """The lanes, end to end, make one bidiagonal system for BLAS."""
-    from scipy.linalg import get_blas_funcs
+def _carried(total: Number | None, link: Number, term: Number) -> Number:
+    """`link * total + term` in double precision, or just `term` where the link is zero."""
+    link, term = ([cast(part, "double") for part in x] for x in (link, term))
+    if total is None:
+        return term
+    if len(link) == 1:
+        return [link[0].equals(0).select(term[0], link[0].fma(total[0], term[0]))]
+    (a, b), (c, d) = link, total
+    afresh = a.equals(0) & b.equals(0)
+    products = (a * c - b * d, a * d + b * c)
+    return [afresh.select(x, product + x) for product, x in zip(products, term, strict=True)]
 
-    solve = get_blas_funcs("tbsv", (terms,))
-    band = np.zeros((*terms.shape, 2), solve.dtype)
-    band[:, :-1, 1] = -links
-    totals = solve(1, band.reshape(-1, 2).T, terms.reshape(-1), lower=1, diag=1)
-    return totals.reshape(terms.shape).astype(terms.dtype, copy=False)
+
+def _forwards(
+    _: Value, total: Number | None, factor: Number, term: Number
+) -> tuple[Number, Number]:
+    total = _carried(total, factor, term)
+    return total, total
 
 
-def _by_doubling(links: Array, terms: Array) -> Array:
-    """Slower, but it carries no infinity or NaN across a zero link or into the next lane."""
-    totals, linked, reach = terms.copy(), links != 0, 1
-    while links.size:
-        totals[:, reach:] += np.where(linked, links * totals[:, :-reach], 0)
-        links = links[:, reach:] * links[:, :-reach]
-        linked = linked[:, reach:] & linked[:, :-reach]
-        reach *= 2
-    return totals
+def _backwards(
+    _: Value, state: Number | None, factor: Number, term: Number
+) -> tuple[Number, Number]:
+    """The state is the total, followed by the factor that leads on from it."""
+    total, link = (state[: len(term)], state[len(term) :]) if state else (None, factor)
+    total = _carried(total, link, term)
+    return total, [*total, *factor]
 
 
 @primitive(ALONG_DIMS)
@@ -50,12 +54,4 @@ def recur(factors: Array, terms: Array, dim: int, reverse: bool) -> Array:
     With `reverse` it is the transpose: `result[i] = factors[i + 1] * result[i + 1] + terms[i]`.
     A zero factor starts afresh, even after an infinity.
     """
-    if not terms.size:
-        return terms.copy()
-    moved, step = terms.swapaxes(dim, -1), -1 if reverse else 1
-    lanes = moved.reshape(-1, moved.shape[-1])[:, ::step]
-    links = factors.swapaxes(dim, -1).reshape(lanes.shape)[:, 1:][:, ::step]
-    totals = (_in_step if len(lanes) >= 256 else _by_substitution)(links, lanes)
-    if not np.isfinite(totals[:, -1]).all():
-        totals = np.where(np.isfinite(totals), totals, _by_doubling(links, lanes))
-    return np.ascontiguousarray(totals[:, ::step].reshape(moved.shape).swapaxes(dim, -1))
+    return scan(_backwards if reverse else _forwards, terms.dtype, dim, reverse, factors, terms)

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
 
-from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints, broadcast, broadcast_dims, wrap_dims
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Dims, DType
+from dualgrad.core.types import Array, Dims, DType, Shape
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.arguments import check_inexact, widened
 from dualgrad.ops.reduction.kernels import reduce_array
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape
 
 
 @primitive(ALONG_DIMS)
 def _sum(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
     return reduce_array(np.add, input, dims, keepdim)
+
+
+@primitive(ALONG_DIMS)
+def _nansum(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
+    return reduce_array(np.nansum, input, dims, keepdim)
+
+
+@primitive(ALONG_DIMS, differentiable=False)
+def _count_nonzero(input: Array, dims: tuple[int, ...], keepdim: bool) -> Array:
+    return reduce_array(np.count_nonzero, input, dims, keepdim)
 
 
 @primitive(ALONG_DIMS)
@@ -54,17 +65,12 @@ def mean(
     """The average along dimensions, or of all elements."""
     if dtype is not None:
         input = input.to(dtype)
-    dtype, shape = input.dtype, input._data.shape
-    check_inexact("mean", dtype)
-    if dtype.is_half:  # The sum could overflow where the mean does not.
-        return mean(input.to(input.dtype.wide), dim, keepdim).to(input.dtype)
+    if input._data.dtype.char not in "fdFD":  # In half precision, only the sum might overflow.
+        check_inexact("mean", dtype := input.dtype)
+        return mean(input.to(dtype.wide), dim, keepdim).to(dtype)
+    shape = input._data.shape
     dims = wrap_dims("mean", dim, len(shape))
-    return _sum(input, dims, keepdim) / math.prod([shape[d] for d in dims])
-
-
-@fused()
-def _nan_as_zero(input: Tensor) -> Tensor:
-    return where(input == input, input, 0)
+    return _sum(input, dims, keepdim) / math.prod(map(shape.__getitem__, dims))
 
 
 @operator(METHOD | OUT)
@@ -73,8 +79,11 @@ def nansum(
     input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
     """The sum of the elements that are not NaN."""
-    numbers = _nan_as_zero(input) if input.dtype.is_inexact else input
-    return _sum(widened(numbers, dtype), wrap_dims("nansum", dim, input.ndim), keepdim)
+    dims = wrap_dims("nansum", dim, input._data.ndim)
+    if dtype is None and input._data.dtype.kind in "fc":
+        return _nansum(input, dims, keepdim)
+    numbers = where(input == input, input, 0) if input.dtype.is_inexact else input
+    return _sum(widened(numbers, dtype), dims, keepdim)
 
 
 @operator(METHOD | OUT)
@@ -84,12 +93,20 @@ def nanmean(
 ) -> Tensor:
     """The average of the elements that are not NaN."""
     check_inexact("nanmean", input.dtype)
-    input = input.to(dtype)
-    check_inexact("nanmean", input.dtype)
-    if input.dtype.is_half:
-        return nanmean(input.to(input.dtype.wide), dim, keepdim).to(input.dtype)
-    dims, counted = wrap_dims("nanmean", dim, input.ndim), input == input
-    return _sum(where(counted, input, 0), dims, keepdim) / sum(counted, dims, keepdim)
+    if dtype is not None:
+        check_inexact("nanmean", dtype)
+        input = input.to(dtype)
+    if (dtype := input.dtype).is_half:
+        return nanmean(input.to(dtype.wide), dim, keepdim).to(dtype)
+    dims = wrap_dims("nanmean", dim, input._data.ndim)
+    return _nansum(input, dims, keepdim) / _count_nonzero(input == input, dims, keepdim).to(dtype)
+
+
+@functools.lru_cache(256)
+def _repeated_dims(shape: Shape, have: Shape) -> tuple[int, ...]:
+    if broadcast("sum_to_size", shape, have) != have:
+        raise RuntimeError(f"sum_to_size: {shape} does not broadcast to the shape {have}")
+    return broadcast_dims(shape, have)
 
 
 @operator(names="Tensor.sum_to_size")
@@ -98,7 +115,5 @@ def sum_to_size(input: Tensor, *size: Dims) -> Tensor:
     shape, have = as_ints("sum_to_size", size), input._data.shape
     if shape == have:
         return input
-    if broadcast("sum_to_size", shape, have) != have:
-        raise RuntimeError(f"sum_to_size: {shape} does not broadcast to the shape {have}")
-    total = sum(input, broadcast_dims(shape, have), keepdim=len(shape) == len(have))
-    return total if total._data.shape == shape else total.reshape(shape)
+    total = _sum(widened(input, None), _repeated_dims(shape, have), len(shape) == len(have))
+    return total if total._data.shape == shape else _reshape(total, shape)
