@@ -306,6 +306,13 @@ matmul_transposed: # A matrix that serves a whole batch gets its gradient from o
   other: >-
     matmul(reshape(grad, as_matrix(result.shape)).mT, reshape(input.conj(), as_matrix(input.shape)))
     if input.ndim > other.ndim == 2 else matmul(grad.mT, input.conj())
+affine:
+  linear: input, bias
+  input: matmul(grad, weight.conj())
+  weight: >-
+    matmul(reshape(grad, as_matrix(result.shape)).mT, reshape(input.conj(), as_matrix(input.shape)))
+    if input.ndim > 2 else matmul(grad.mT, input.conj())
+  bias: grad
 
 # Linear systems
 

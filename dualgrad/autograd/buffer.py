@@ -12,65 +12,39 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core.types import Array, Shape
-from dualgrad.ops.shape.splitting import ALL, Key
+from dualgrad.native.copies import add_into, copy_into
+from dualgrad.ops.shape.splitting import Key
 from dualgrad.ops.writes import put_through
 
 
 class Buffer:
-    """An array that nothing else refers to or, until one is needed, values at `key` in zeros.
+    """An array that nothing else refers to or, until one is needed, `values` at `key` in zeros."""
 
-    The values are `parts` that lie side by side, the last one first, as those of a split arrive.
-    """
-
-    __slots__ = ("array", "dtype", "key", "parts", "shape")
+    __slots__ = ("dtype", "key", "shape", "values")
     __array_ufunc__ = None  # Makes `array + buffer` call `__radd__`.
 
-    def __init__(self, shape: Shape, values: Array, key: Any = None) -> None:
-        self.shape, self.dtype, self.key, self.parts = shape, values.dtype, key, [values]
-        self.array = values if key is None else None
-
-    def _values(self) -> Array:
-        parts = self.parts
-        return parts[0] if len(parts) == 1 else np.concatenate(parts[::-1], len(self.key) - 2)
+    def __init__(self, shape: Shape, values: Array, key: Key | None = None) -> None:
+        self.shape, self.dtype, self.values, self.key = shape, values.dtype, values, key
 
     def dense(self) -> Array:
-        if self.array is None:
-            values = self._values()
-            if len(self.parts) > 1 and values.shape == self.shape:
-                self.array = values
-            else:
-                self.array = np.zeros(self.shape, self.dtype)
-                self.array[self.key] = values
-            self.parts = []
-        return self.array
+        if self.key is not None:
+            whole = np.zeros(self.shape, self.dtype)
+            copy_into(whole[self.key], self.values)
+            self.values, self.key = whole, None
+        return self.values
 
     def __add__(self, other: Buffer | Array) -> Buffer:
         if not isinstance(other, Buffer):
-            np.add(self.dense(), other, self.array)
-        elif other.array is not None:
-            if self.array is None:
-                return other + self
-            self.array += other.array
-        elif self.array is None and (key := _joined(other.key, self.key)):
-            self.key = key
-            self.parts += other.parts
+            add_into(self.dense(), other)
+        elif other.key is not None:
+            add_into(self.dense()[other.key], other.values)
+        elif self.key is not None:
+            return other + self
         else:
-            self.dense()[other.key] += other._values()
+            add_into(self.values, other.values)
         return self
 
     __radd__ = __add__
-
-
-def _joined(before: Key, after: Key) -> Key | None:
-    """The key of two slices along one dimension, if the first ends where the second starts."""
-    outer = (ALL,) * (len(after) - 2)
-    if len(before) == len(after) > 1 and before[:-2] == outer == after[:-2]:
-        a, b = before[-2], after[-2]
-        if type(a) is type(b) is slice and a.step is b.step is None and a.stop == b.start:
-            is_bounded = a.start is not None and a.stop is not None and b.stop is not None
-            if is_bounded and 0 <= a.start <= a.stop <= b.stop:
-                return (*outer, slice(a.start, b.stop), ...)
-    return None
 
 
 def dense(grad: Buffer | Array) -> Array:

@@ -6,7 +6,7 @@ import contextvars
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
-from heapq import heappop, heappush
+from heapq import heappop, heappush, heapreplace
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ from dualgrad.core.node import Hooks, Node
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array, DType, Shape
+from dualgrad.native.copies import copied
 from dualgrad.ops.reduction.kernels import reduce_array
 
 _ORDER = operator.attrgetter("order")
+_ADD: Any = PRIMITIVES["add"].fused
 
 
 def fit(grad: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -47,27 +49,22 @@ class Backward:
     ) -> None:
         self.targets, self.retain_graph, self.ordinary = targets, retain_graph, ordinary
 
-    def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
+    def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> dict[Node, Tensor]:
         """The gradients that reach the targets, or else the leaves and the tensors that retain.
 
         Each has memory of its own. Nothing is stored, so an error changes no tensor's `grad`.
         """
-        targets, on_arrays, add, frees = (
-            self.targets,
-            self.on_arrays,
-            self.add,
-            not self.retain_graph,
-        )
-        needs: Edges = tuple([node for node, _ in seeds])
-        needed = None if targets is None else _leading_to(targets, [node for node, _ in seeds])
-        grads: Sequence[Any] = [self.enter(seed) for _, seed in seeds]
+        targets, on_arrays, frees = self.targets, self.on_arrays, not self.retain_graph
+        add, needed = self.add, None if targets is None else _leading_to(targets, roots)
+        needs: Edges = tuple(roots)
+        grads: Sequence[Any] = [*map(self.enter, seeds)]
         found: dict[Node, Tensor] = {}
-        #: The gradient so far of each node that has one. The heap has the orders of all but leaves.
+        #: The gradient so far of each node that has one. Those that are not leaves wait their turn
+        #: in a heap, which one that has just been reached skips if it is the next anyway.
         pending: dict[Node, Any] = {}
-        by_order: dict[int, Node] = {}
-        heap: list[int] = []
+        heap: list[tuple[int, Node]] = []
         while True:
-            position = -1
+            position, node = -1, None
             for edge in needs:
                 position += 1
                 if edge is None or (grad := grads[position]) is None:
@@ -76,14 +73,20 @@ class Backward:
                     grad = _fit_array(grad, edge)
                 if edge in pending:
                     pending[edge] = add(pending[edge], grad)
+                    continue
+                pending[edge] = grad
+                if not edge.edges:
+                    continue
+                if node is None:
+                    node = edge
                 else:
-                    pending[edge] = grad
-                    if edge.edges:
-                        by_order[edge.order] = edge
-                        heappush(heap, edge.order)
-            if not heap:
-                break
-            node = by_order[heappop(heap)]
+                    heappush(heap, (edge.order, edge))
+            if node is None:
+                if not heap:
+                    break
+                node = heappop(heap)[1]
+            elif heap and heap[0][0] < node.order:
+                node = heapreplace(heap, (node.order, node))[1]
             grad, needs = pending.pop(node), node.edges
             if node.hooks is not None or (targets is not None and node in targets):
                 grad = self._arrive(node, grad, found)
@@ -113,12 +116,15 @@ class Backward:
                 call, needs = node.edges[0], ()
                 assert call is not None
                 if call not in pending:
-                    pending[call], by_order[call.order] = {}, call
-                    heappush(heap, call.order)
+                    pending[call] = {}
+                    heappush(heap, (call.order, call))
                 parts, place = pending[call], node.position
                 parts[place] = add(parts[place], grad) if place in parts else grad
         for leaf in sorted(pending, key=_ORDER):
-            self._arrive(leaf, pending.pop(leaf), found)
+            if leaf.hooks is not None:
+                self._arrive(leaf, pending.pop(leaf), found)
+            elif targets is None or leaf in targets:
+                found[leaf] = self.leave(pending.pop(leaf), True)
         return found
 
     def _arrive(self, node: Node, grad: Any, found: dict[Node, Tensor]) -> Any:
@@ -135,8 +141,12 @@ class Backward:
         """One step by the formulas on tensors."""
         if type(grad) is dict:
             grad = tuple(map(grad.get, range(len(node.outputs))))
-        grads = [*node.rule.vjp(needs, grad, node.saved_with_history(self.ordinary), load_tensor)]
-        for position, edge in enumerate(needs):
+        saved: Any = node.saved
+        if saved[0] is not None and self.ordinary:
+            saved = node.saved_with_history()
+        grads, position = [*node.rule.vjp(needs, grad, saved, load_tensor)], -1
+        for edge in needs:
+            position += 1
             if edge is None:
                 grads[position] = None
             elif (g := grads[position]) is not None and (
@@ -164,10 +174,16 @@ class ArrayBackward(Backward):
 
     on_arrays = True
 
-    def run(self, seeds: Sequence[tuple[Node, Tensor]]) -> dict[Node, Tensor]:
-        self._context, self.add = contextvars.copy_context(), PRIMITIVES["add"].eager_kernel
+    def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> dict[Node, Tensor]:
+        self._context = contextvars.copy_context()
         self._given_away: set[int] = set()
-        return quiet().run(super().run, seeds)
+        return quiet().run(Backward.run, self, roots, seeds)
+
+    @staticmethod
+    def add(total: Any, grad: Any) -> Any:
+        if type(total) is not np.ndarray or (result := _ADD.run(total, grad)) is None:
+            return total + grad
+        return result
 
     def outside(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._context.run(function, *args)
@@ -183,10 +199,10 @@ class ArrayBackward(Backward):
 
     def leave(self, grad: Any, last: bool = False) -> Tensor:
         """One leaf can take over an array that the pass has made."""
-        array = dense(grad)
-        is_fresh = array.base is None and id(array) not in self._given_away
-        if not (last and is_fresh and array.flags.c_contiguous):
-            array = np.array(array, order="C")
+        array = grad if type(grad) is np.ndarray else dense(grad)
+        is_fresh = last and array.base is None and id(array) not in self._given_away
+        if not (is_fresh and array.flags.c_contiguous):
+            return wrap(copied(array))
         self._given_away.add(id(array))
         return wrap(array)
 
@@ -206,10 +222,10 @@ def _fit_array(grad: Array, edge: Node) -> Array:
     return (grad if edge.dtype.kind == "c" else dtypes.real_part(grad)).astype(edge.dtype)
 
 
-def _leading_to(targets: Collection[Node], roots: list[Node]) -> set[Node | None] | None:
+def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node | None] | None:
     """The targets, and the nodes between the roots and them. None if that is every node."""
-    oldest = max([target.order for target in targets], default=0)
-    seen, reached, strays = set(roots), list(dict.fromkeys(roots)), False
+    oldest, seen, strays = max(map(_ORDER, targets)), set(roots), False
+    reached = [*seen]
     for node in reached:
         if node.order >= oldest or not node.edges:
             strays = strays or node not in targets or bool(node.edges)

@@ -11,7 +11,7 @@ from dualgrad.autograd.batching import map_rows
 from dualgrad.autograd.engine import ArrayBackward, Backward
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.dispatch import check_levels
-from dualgrad.core.modes import current_mode, using
+from dualgrad.core.modes import current_mode, reset_mode, set_mode, using
 from dualgrad.core.node import Leaf, Node
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.compound import Compound, stored_of
@@ -35,53 +35,51 @@ def _as_tuple(name: str, tensors: Any) -> tuple[Any, ...]:
     return found
 
 
-def _node_of(name: str, position: int, tensor: Any) -> Node:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name}: element {position} is a {type(tensor).__name__}, not a tensor")
-    try:
-        node = refresh(tensor)._node
-    except NotDense:
-        return _node_of(name, position, stored_of(tensor))
-    if node is not None:
-        return node
-    if tensor.requires_grad:
-        raise RuntimeError(f"{name}: inside vmap and func.grad, use func.grad or func.vjp instead")
-    raise RuntimeError(
-        f"{name}: element {position} does not require grad and has no grad_fn; call "
-        "requires_grad_() on the leaves first, and compute from them outside no_grad()"
-    )
-
-
-def _seeds(name: str, outputs: tuple[Tensor, ...], given: Gradients) -> list[tuple[Node, Tensor]]:
-    gradients = (None,) * len(outputs) if given is None else _as_tuple(name, given)
-    if len(gradients) != len(outputs):
-        raise RuntimeError(f"{name}: got {len(gradients)} gradients for {len(outputs)} outputs")
-    seeds = []
-    for position, (output, gradient) in enumerate(zip(outputs, gradients, strict=True)):
-        try:
-            node, shape, dtype = _node_of(name, position, output), output._data.shape, output.dtype
-        except NotDense as error:
-            seeds += _seeds(name, (stored_of(output),), _stored_seed(name, error.tensor, gradient))
-            continue
-        if gradient is None:
-            if (shape and output.numel() != 1) or dtype.is_complex:
-                raise RuntimeError(
-                    f"{name}: output {position} is {dtype} of shape {shape}, and a gradient is "
-                    "implied only for real scalar outputs; reduce it with sum(), or pass a gradient"
-                )
-            seeds.append((node, ones(shape, dtype=dtype) if shape else constant(1, dtype.numpy)))
-            continue
-        if not isinstance(gradient, Tensor):
-            raise TypeError(f"{name}: gradients must be tensors, got {type(gradient).__name__}")
-        if gradient._data.shape != shape or gradient.is_complex() != dtype.is_complex:
+def _nodes_of(name: str, tensors: Sequence[Any]) -> list[Node]:
+    nodes: list[Node] = []
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            kind = type(tensor).__name__
+            raise TypeError(f"{name}: element {len(nodes)} is a {kind}, not a tensor")
+        stored = tensor if type(tensor) is Tensor else stored_of(tensor)
+        if (node := (stored if stored._view is None else refresh(stored))._node) is not None:
+            nodes.append(node)
+        elif tensor.requires_grad:
             raise RuntimeError(
-                f"{name}: gradient {position} is {gradient.dtype} of shape {gradient._data.shape}, "
-                f"but its output is {dtype} of shape {shape}; they must match"
+                f"{name}: inside vmap and func.grad, use func.grad or func.vjp instead"
             )
-        if gradient._tags is not None and not current_mode().beneath:
-            check_levels(gradient, current_mode())
-        seeds.append((node, gradient.to(dtype)))
-    return seeds
+        else:
+            raise RuntimeError(
+                f"{name}: element {len(nodes)} does not require grad and has no grad_fn; call "
+                "requires_grad_() on the leaves first, and compute from them outside no_grad()"
+            )
+    return nodes
+
+
+def _seed(name: str, position: int, output: Tensor, gradient: Tensor | None) -> Tensor:
+    """The gradient that a pass starts with at one output."""
+    try:
+        shape, dtype = output._data.shape, output._data.dtype
+    except NotDense as error:
+        return _seed(name, position, stored_of(output), _stored_seed(name, error.tensor, gradient))
+    if gradient is None:
+        if (shape and output.numel() != 1) or output.dtype.is_complex:
+            raise RuntimeError(
+                f"{name}: output {position} is {output.dtype} of shape {shape}, and a gradient is "
+                "implied only for real scalar outputs; reduce it with sum(), or pass a gradient"
+            )
+        return ones(shape, dtype=output.dtype) if shape else constant(1, dtype)
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"{name}: gradients must be tensors, got {type(gradient).__name__}")
+    given, is_other = gradient._data.shape, gradient._data.dtype is not dtype
+    if given != shape or (is_other and gradient.is_complex() != output.is_complex()):
+        raise RuntimeError(
+            f"{name}: gradient {position} is {gradient.dtype} of shape {given}, "
+            f"but its output is {output.dtype} of shape {shape}; they must match"
+        )
+    if gradient._tags is not None and not current_mode().beneath:
+        check_levels(gradient, current_mode())
+    return gradient.to(output.dtype) if is_other else gradient
 
 
 def _stored_seed(name: str, output: Compound, gradient: Tensor | None) -> Tensor:
@@ -95,14 +93,28 @@ def _stored_seed(name: str, output: Compound, gradient: Tensor | None) -> Tensor
 
 
 def _run(
-    seeds: list[tuple[Node, Tensor]], targets: list[Node] | None, retain_graph: bool | None
+    name: str,
+    outputs: tuple[Tensor, ...],
+    given: Gradients,
+    targets: list[Node] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
 ) -> dict[Node, Tensor]:
-    """The current grad mode says whether to create a graph."""
-    mode = current_mode()
-    mode.ground.before_backward([node for node, _ in seeds], targets)
-    engine = engines[mode.eager and not mode.grad]
-    retain = mode.grad if retain_graph is None else retain_graph
-    return engine(None if targets is None else set(targets), retain).run(seeds)
+    """One pass. See `Backward.run`."""
+    gradients = (None,) * len(outputs) if given is None else _as_tuple(name, given)
+    if len(gradients) != len(outputs):
+        raise RuntimeError(f"{name}: got {len(gradients)} gradients for {len(outputs)} outputs")
+    roots, seeds = _nodes_of(name, outputs), []
+    for position, output in enumerate(outputs):
+        seeds.append(_seed(name, position, output, gradients[position]))
+    token = set_mode(mode := current_mode().with_grad(create_graph))
+    try:
+        mode.ground.before_backward(roots, targets)
+        engine = engines[mode.eager and not mode.grad]
+        retain = mode.grad if retain_graph is None else retain_graph
+        return engine(None if targets is None else set(targets), retain).run(roots, seeds)
+    finally:
+        reset_mode(token)
 
 
 def backward(
@@ -113,40 +125,39 @@ def backward(
     inputs: Tensors | None = None,
 ) -> None:
     """Add the gradient of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
-    seeds = _seeds("backward", _as_tuple("backward: tensors", tensors), grad_tensors)
+    outputs = _as_tuple("backward: tensors", tensors)
     chosen = () if inputs is None else _as_tuple("backward: inputs", inputs)
-    owners = {_node_of("backward: inputs", i, x): stored_of(x) for i, x in enumerate(chosen)}
-    finishers: dict[int, Callable[[], None]] = {}
+    owners = dict(zip(_nodes_of("backward: inputs", chosen), map(stored_of, chosen), strict=True))
+    found = _run("backward", outputs, grad_tensors, [*owners] or None, retain_graph, create_graph)
     with using(current_mode().with_grad(create_graph)):
-        for node, gradient in _run(seeds, list(owners) or None, retain_graph).items():
-            hooks = node.hooks
-            tensor = owners[node] if owners else _owner(node)
-            if tensor is None or refresh(tensor)._node is not node:
-                continue
-            _accumulate(tensor, gradient, create_graph)
-            if hooks is not None:
-                for hook in list(hooks.after_accumulation.values()):
-                    hook(tensor)
-                finishers |= hooks.after_backward
-        for finish in finishers.values():
-            finish()
+        _accumulate(found, owners, create_graph)
 
 
-def _owner(node: Node) -> Tensor | None:
-    """The leaf or the retaining tensor that a node belongs to, if it is still alive."""
-    if isinstance(node, Leaf):
-        return node.tensor()
-    return node.hooks.retained_by() if node.hooks and node.hooks.retained_by else None
-
-
-def _accumulate(tensor: Tensor, gradient: Tensor, create_graph: bool) -> None:
-    with _accumulating:
-        if tensor._grad is None:
-            tensor._grad = gradient
-        elif create_graph or tensor._grad.requires_grad or isinstance(tensor._grad, Compound):
-            tensor._grad = tensor._grad + gradient
-        else:
-            tensor._grad.add_(gradient)
+def _accumulate(found: dict[Node, Tensor], owners: dict[Node, Tensor], create_graph: bool) -> None:
+    """Add each gradient to the `grad` of the tensor that its node still belongs to."""
+    finishers: dict[int, Callable[[], None]] = {}
+    for node, gradient in found.items():
+        hooks = node.hooks
+        reference = node.tensor if type(node) is Leaf else hooks and hooks.retained_by
+        tensor = owners[node] if owners else reference and reference()
+        if (
+            tensor is None
+            or (tensor if tensor._view is None else refresh(tensor))._node is not node
+        ):
+            continue
+        with _accumulating:
+            if tensor._grad is None:
+                tensor._grad = gradient
+            elif create_graph or tensor._grad.requires_grad or isinstance(tensor._grad, Compound):
+                tensor._grad = tensor._grad + gradient
+            else:
+                tensor._grad.add_(gradient)
+        if hooks is not None:
+            for hook in list(hooks.after_accumulation.values()):
+                hook(tensor)
+            finishers |= hooks.after_backward
+    for finish in finishers.values():
+        finish()
 
 
 def grad(
@@ -169,13 +180,11 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
     results, wanted = _as_tuple("grad: outputs", outputs), _as_tuple("grad: inputs", inputs)
-    targets = [_node_of("grad: inputs", i, tensor) for i, tensor in enumerate(wanted)]
+    targets = _nodes_of("grad: inputs", wanted)
 
     def gradients(given: Any) -> list[Tensor | None]:
-        seeds = _seeds("grad", results, given)
-        with using(current_mode().with_grad(create_graph)):
-            found = _run(seeds, targets, retain_graph)
-        return [found.get(target) for target in targets]
+        found = _run("grad", results, given, targets, retain_graph, create_graph)
+        return [*map(found.get, targets)]
 
     if is_grads_batched:
         rows = _as_tuple("grad: grad_outputs", grad_outputs)

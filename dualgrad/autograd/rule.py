@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from dualgrad.core.tensor import Tensor
 
 Edges = tuple[Node | None, ...]
 Tangents = Sequence[Tensor | None]
+node_of: Callable[[Tensor], Node | None] = operator.attrgetter("_node")
 
 
 class Rule:
@@ -39,7 +41,7 @@ class Rule:
         raise NotImplementedError
 
     def varies(self, position: int, result: Tensor) -> bool:
-        """Whether a result has a derivative."""
+        """Whether one of several results has a derivative."""
         return result._data.dtype.kind in dtypes.INEXACT
 
     def nodes(
@@ -49,10 +51,14 @@ class Rule:
         node = Operation(self, edges, self.capture(edges, operands, params, result, save))
         if not self.primitive.multiple:
             node.shape, node.dtype = result._data.shape, result._data.dtype
-            return [node if self.varies(0, result) else None]
-        outputs = [Output(node, i, r) if self.varies(i, r) else None for i, r in enumerate(result)]
-        node.outputs = [weakref.ref(output) if output else None for output in outputs]
-        return [*outputs]
+            return [node if node.dtype.kind in dtypes.INEXACT else None]
+        outputs: list[Node | None] = []
+        node.outputs = []
+        for position, each in enumerate(result):
+            output = Output(node, position, each) if self.varies(position, each) else None
+            outputs.append(output)
+            node.outputs.append(output and weakref.ref(output))
+        return outputs
 
     def record(self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any) -> None:
         """Put the call on the ordinary tape."""
@@ -67,7 +73,8 @@ class Rule:
     def record_call(self, result: Any, *args: Any) -> None:
         """`record`, given the arguments of the call."""
         count = len(self.primitive.operands)
-        self.record(tuple([x._node for x in args[:count]]), args[:count], args[count:], result)
+        operands = args[0] if self.primitive.variadic else args[:count]
+        self.record(tuple(map(node_of, operands)), operands, args[count:], result)
 
     def record_tagged(
         self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any
@@ -120,12 +127,10 @@ class Operation(Node):
     def name(self) -> str:
         return self.rule.primitive.name
 
-    def saved_with_history(self, ordinary: bool) -> tuple[Any, ...]:
-        """The saved values. On the ordinary tape, the result was saved before it had a node."""
+    def saved_with_history(self) -> tuple[Any, ...]:
+        """The saved values of the ordinary tape, whose result was saved before it had a node."""
         assert self.saved is not None
         result, *rest = self.saved
-        if result is None or not ordinary:
-            return self.saved
         multiple, active = self.rule.primitive.multiple, current_mode().interpreter.levels
         if self.call and any(level in active for x in self.call[0] for level in x[4] or ()):
             operands, params, values = self.call
@@ -147,8 +152,8 @@ class Output(Node):
     __slots__ = ("position",)
 
     def __init__(self, operation: Operation, position: int, like: Tensor) -> None:
-        super().__init__((operation,), like)
-        self.position = position
+        self.edges, self.order, self.hooks = (operation,), next_order(), None
+        self.shape, self.dtype, self.position = like._data.shape, like._data.dtype, position
 
     def name(self) -> str:
         return self.edges[0].name() if self.edges[0] else ""

@@ -64,7 +64,10 @@ def pull_back(
     retain_graph: bool = False,
 ) -> list[Tensor | None]:
     """The gradients at the leaves of a finished `Tape`; None where none arrives."""
-    pairs = zip(outputs, cotangents, strict=True)
-    seeds = [(node, seed) for node, seed in pairs if node is not None and seed is not None]
-    found = Backward(None, retain_graph, ordinary=False).run(seeds)
+    roots, seeds = [], []
+    for node, seed in zip(outputs, cotangents, strict=True):
+        if node is not None and seed is not None:
+            roots.append(node)
+            seeds.append(seed)
+    found = Backward(None, retain_graph, ordinary=False).run(roots, seeds)
     return [found.get(node) if node else None for node in inputs]

@@ -92,54 +92,61 @@ def _entry_source(primitive: Primitive) -> str:
     """`dispatch` and `Ground.apply`, unrolled for the case that no transform is involved."""
     names, params = primitive.operands, tuple_source(primitive.params)
     parameters = [*names, *primitive.params]
-    if primitive.variadic:
-        return function_source(
-            "call", parameters, [f"return dispatch(primitive, tuple({names[0]}), {params})"]
-        )
-    operands = tuple_source(names)
+    operands = f"tuple({names[0]})" if primitive.variadic else tuple_source(names)
     general = f"return dispatch(primitive, {operands}, {params})"
-    arguments = ", ".join([*(f"{name}._data" for name in names), *primitive.params])
-    tracked = " or ".join(f"{name}._node is not None" for name in names)
-    tagged = " or ".join(f"{name}._tags is not None" for name in names)
     differentiable = bool(names) and primitive.differentiable
+    data = ["_arrays"] if primitive.variadic else [f"{name}._data" for name in names]
+    arguments = ", ".join([*data, *primitive.params])
 
     body = [*primitive.family.preamble(primitive), "_mode = current_mode()"]
     body += ["if not _mode.eager:", f"    {general}"]
-    for name in names:
-        body += [f"if {name}._view is not None and {name}._view[2] != {name}._storage.epoch:"]
-        body += [f"    refresh({name})"]
-    body += [f"recording = _mode.grad and ({tracked})" if differentiable else "recording = False"]
-    if names:
+    if primitive.variadic:
+        body += ["_arrays, recording = [], False", f"for _each in {names[0]}:"]
+        body += [f"    {line}" for line in _refreshed("_each")]
+        body += ["    if _each._tags is not None:", f"        {general}"]
+        body += ["    if _each._node is not None: recording = _mode.grad"]
+        body += ["    _arrays.append(_each._data)"]
+    elif names:
+        tracked = " or ".join(f"{name}._node is not None" for name in names)
+        tagged = " or ".join(f"{name}._tags is not None" for name in names)
+        body += [line for name in names for line in _refreshed(name)]
+        body += [f"recording = {f'_mode.grad and ({tracked})' if differentiable else False}"]
         body += [f"if ({tagged}) and (recording or not _mode.beneath):", f"    {general}"]
-    if primitive.family.aliases:
+    if not primitive.family.aliases:
+        body += _computed(
+            primitive, arguments, data[0] if primitive.variadic else tuple_source(data)
+        )
+    elif differentiable:
         body += _wrapped(f"_kernel({arguments})")
-        if differentiable:
-            body += [f"mark_view(result, {names[0]}, primitive, {params}, _mode.grad)"]
-        else:
-            body += [f"result._storage = storage_of({names[0]})"]
+        body += [f"mark_view(result, {names[0]}, primitive, {params}, _mode.grad)"]
     else:
-        arrays = tuple_source(f"{name}._data" for name in names)
-        in_numpy = [
-            "try:",
-            f"    _data = quiet().run(_kernel, {arguments})",
-            "except ValueError:",
-            f"    primitive.explain({arrays})",
-            "    raise",
-            *["if type(_data) is not ndarray: _data = asarray(_data)"] * (not primitive.multiple),
-        ]
-        if primitive.fused:
-            body += [f"if (_data := _fused.run({arguments})) is None:"]
-        body += [f"    {line}" if primitive.fused else line for line in in_numpy]
-        if primitive.multiple:
-            body += ["result = tuple([wrap(asarray(each)) for each in _data])"]
-        else:
-            body += _wrapped("_data")
+        body += [*_wrapped(f"_kernel({arguments})"), f"result._storage = storage_of({names[0]})"]
     if differentiable:
-        body += [
-            "if recording:",
-            f"    primitive.rule.record_call(result, {', '.join(parameters)})",
-        ]
+        record = f"primitive.rule.record_call(result, {', '.join(parameters)})"
+        body += ["if recording:", f"    {record}"]
     return function_source("call", parameters, [*body, "return result"])
+
+
+def _refreshed(name: str) -> list[str]:
+    is_stale = f"{name}._view is not None and {name}._view[2] != {name}._storage.epoch"
+    return [f"if {is_stale}:", f"    refresh({name})"]
+
+
+def _computed(primitive: Primitive, arguments: str, arrays: str) -> list[str]:
+    """`result = primitive.evaluate(...)`, for one that makes new arrays."""
+    lines = [
+        "try:",
+        f"    _data = quiet().run(_kernel, {arguments})",
+        "except ValueError:",
+        f"    primitive.explain({arrays})",
+        "    raise",
+    ]
+    if primitive.multiple:
+        return [*lines, "result = tuple(map(wrap, map(asarray, _data)))"]
+    lines += ["if type(_data) is not ndarray: _data = asarray(_data)"]
+    if primitive.fused:
+        lines = [f"if (_data := _fused.run({arguments})) is None:", *(f"    {x}" for x in lines)]
+    return [*lines, *_wrapped("_data")]
 
 
 def _wrapped(array: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops import promotion
-from dualgrad.ops.linalg.products import matmul_transposed
+from dualgrad.ops.linalg.products import affine, matmul_transposed
 from dualgrad.ops.registry import operator
 
 __all__ = ["linear", "bilinear"]
@@ -19,12 +19,14 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             f"linear: an input of shape {shape} does not fit a weight of shape {weights}; "
             "their last dimensions must match"
         )
-    if input._data.dtype is not weight._data.dtype:
+    if (dtype := input._data.dtype) is not weight._data.dtype:
         promotion.same_dtype("linear", input, weight)
     if len(weights) == 1:
         result = input @ weight
     elif len(shape) == 1:
         result = matmul_transposed(input[None], weight)[0]
+    elif bias is not None and bias._data.shape == weights[:1] and bias._data.dtype is dtype:
+        return affine(input, weight, bias)
     else:
         result = matmul_transposed(input, weight)
     return result if bias is None else _biased("linear", result, bias)

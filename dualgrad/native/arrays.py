@@ -51,6 +51,16 @@ class ArrayObject:
         """What `id` gives for it."""
         return self._field(5, "i64")
 
+    def bounds(self, item: Value) -> Sequence[Value]:
+        """The first address of its elements, and the one after the last."""
+
+        def widen(dim: Value, start: Value, end: Value) -> Sequence[Value]:
+            reach = (self.size(dim) - 1) * self.stride(dim)
+            return start + reach.intrinsic("smin", 0), end + reach.intrinsic("smax", 0)
+
+        first = self.data("i64")
+        return self.pointer.code.each(0, self.ndim(), widen, (first, first + item))
+
     def is_contiguous(self) -> Value:
         return (self._field(6, "i32") & _C_CONTIGUOUS).differs(0)
 

@@ -24,12 +24,12 @@ HUGE = 2**28
 
 _KERNEL, _DTYPE, _ITEM, _HEIGHT, _WIDTH = range(5)
 # A job: these words, the strides of either matrix in elements, and a walk over either batch.
-_RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _STRIDES, _WALKS = *range(6), 9
+_RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _ADDED, _STRIDES, _WALKS = *range(7), 10
 
 
 @cache
 def product_of(dtype: np.dtype[Any]) -> Callable[..., Any]:
-    """`left @ right`, which gives None if the dtype or the shapes do not suit."""
+    """`left @ right`, plus a row if one is given. None if the dtype or the shapes do not suit."""
     if dtype.char not in "fd":
         return lambda *_: None
     code, tiling = _kernel(dtype, jit.host())
@@ -80,6 +80,12 @@ def _entry() -> arrays.Builtin:
     with code.when(is_one):  # A dimension of size 1 may have any stride.
         job.set_word(_STRIDES, depth)
     code.decline_if((rows < THIN) | (columns < THIN) | (rows * depth * columns >= HUGE))
+    job.set_word(_ADDED, 0)
+    with code.when(code.count > 2):
+        code.decline_if(code.is_array(row := code.argument(2)) ^ True)
+        code.decline_if(row.dtype().differs(table.word(_DTYPE)) | row.ndim().differs(1))
+        code.decline_if(row.size(0).differs(columns) | (row.is_contiguous() ^ True))
+        job.set_word(_ADDED, row.data())
     result = code.new_array(table.word(_DTYPE, "ptr"), ndim, shape)
     tiles = rows.parts(table.word(_HEIGHT))
     blocks = tiles.parts(TILES_PER_UNIT)
@@ -97,7 +103,7 @@ def _kernel(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
     job, tiling = code.table, Tiling(code, kind, target)
     height, width = tiling.height, tiling.width
     chunk = PANEL_BYTES // (width * dtype.itemsize)
-    panel, unused = code.stack(kind, chunk * width), code.stack(kind, width)
+    panel, spare = code.stack(kind, chunk * width), code.stack(kind, width)
     #: Where the last columns are computed, if they do not fill a panel.
     margin = code.stack(kind, TILES_PER_UNIT * height * width)
     rows, depth, columns, blocks = (job.word(i) for i in (_ROWS, _DEPTH, _COLUMNS, _BLOCKS))
@@ -134,7 +140,7 @@ def _kernel(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
                 own = [number * height + i for i in range(height)]
                 left = a.at(kind, start * left_across)
                 starts = [left.at(kind, i.intrinsic("smin", rows - 1) * left_down) for i in own]
-                places = [(i < rows).select(c.at(kind, (i - top) * c_down), unused) for i in own]
+                places = [(i < rows).select(c.at(kind, (i - top) * c_down), spare) for i in own]
                 tiling.tile(starts, right, steps, places, (width, width), index > 0)
 
             code.loop(first, last, tile)
@@ -143,9 +149,17 @@ def _kernel(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
             size = valid * dtype.itemsize
             copy_bytes(corner.at(kind, row * columns), margin.at(kind, row * width), size)
 
+        def add_row(row: Value) -> None:
+            place = c.at(kind, row * c_down)
+            place.store(place.load(kind, width) + spare.load(kind, width))
+
         code.loop(0, chunks, part)
+        count = (last * height).intrinsic("smin", rows) - top
+        with code.when(job.word(_ADDED).differs(0)):
+            copy_bytes(spare, job.word(_ADDED, "ptr").at(kind, column), valid * dtype.itemsize)
+            code.loop(0, count, add_row)
         with code.when(is_whole ^ True):
-            code.loop(0, (last * height).intrinsic("smin", rows) - top, deliver)
+            code.loop(0, count, deliver)
 
     code.loop(code.start, code.stop, unit)
     code.ret(0)

@@ -201,6 +201,17 @@ class View(Reindexing):
         self.inverse = inverse
 
 
+class Shortcut(Family):
+    """One eager step for a composite that is hot. A transform or a trace sees its `definition`."""
+
+    def __init__(self, definition: Callable[..., Tensor]) -> None:
+        self.definition = definition
+
+    def preamble(self, primitive: Primitive) -> list[str]:
+        arguments = ", ".join(primitive.operands + primitive.params)
+        return ["if not current_mode().eager:", f"    return family.definition({arguments})"]
+
+
 class Random(AlongDims):
     """Draws from its parameter `generator`. Without operands, it has a parameter `shape`."""
 

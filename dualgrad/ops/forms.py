@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualgrad.core import dtypes
+from dualgrad.core.aliasing import refresh
 from dualgrad.core.devices import memory_format
 from dualgrad.core.modes import current_mode
 from dualgrad.core.tensor import Tensor, storage_of
@@ -162,7 +163,10 @@ def _in_place_compound(
 
 
 def _has_history(value: Any) -> bool:
-    return isinstance(value, Tensor) and (value._tags is not None or value.requires_grad)
+    if not isinstance(value, Tensor):
+        return False
+    current = value if value._view is None else refresh(value)
+    return current._tags is not None or current._node is not None
 
 
 def copying(name: str, function: Function) -> Function:

@@ -14,6 +14,7 @@ from dualgrad.core.node import Leaf
 from dualgrad.core.primitive import PRIMITIVES, Family, Params, Primitive
 from dualgrad.core.tensor import Tensor, physical, storage_of
 from dualgrad.core.types import Array, Operand
+from dualgrad.native.copies import copied, copy_into
 from dualgrad.ops import promotion
 from dualgrad.ops.families import View, all_batched, batch_size
 from dualgrad.ops.registry import operator, primitive
@@ -28,9 +29,7 @@ def put_through(array: Array, values: Any, chain: Chain) -> None:
         inverse = step.family.inverse if isinstance(step.family, View) else None
         if inverse and not np.may_share_memory(array, parent):
             copies.append((parent, array, inverse))
-    # NumPy minds overlap in an assignment, except between vectors of different strides.
-    risky = array.ndim == 1 == np.ndim(values) and array.strides != values.strides
-    array[...] = values.copy() if risky and np.may_share_memory(array, values) else values
+    copy_into(array, np.asarray(values))
     for parent, copy, inverse in reversed(copies):
         parent[...] = inverse(copy, parent.shape)
 
@@ -54,7 +53,7 @@ class _Scattering(Family):
 @primitive(_Scattering())
 def view_scatter(base: Array, values: Array, chain: Chain) -> Array:
     """A copy of `base` in which the view that `chain` takes holds `values`."""
-    result = base.copy()
+    result = copied(base)
     put_through(result, values, chain)
     return result
 
@@ -88,7 +87,9 @@ ASSIGN = PRIMITIVES["assign"]
 def is_untracked(target: Tensor, sources: Sequence[Tensor]) -> bool:
     """Whether a write concerns neither the tape nor a transform, so that NumPy can just do it."""
     mode = current_mode()
-    for tensor in (base_of(target), *map(refresh, sources)):
+    for tensor in (target if target._view is None else base_of(target), *sources):
+        if tensor._view is not None:
+            refresh(tensor)
         if tensor._tags is not None or (mode.grad and tensor._node is not None):
             return False
     return mode.eager
@@ -96,10 +97,10 @@ def is_untracked(target: Tensor, sources: Sequence[Tensor]) -> bool:
 
 def check_writable(target: Tensor) -> None:
     """Refuse memory that a write would damage."""
-    array = physical(target)._data
-    if not array.flags.writeable:
+    array = target._data if type(target._data) is np.ndarray else physical(target)._data
+    if not (flags := array.flags).writeable:
         raise RuntimeError("in-place operator: this tensor's memory is read-only; clone() it first")
-    if not array.flags.forc and overlaps_itself(array):
+    if not flags.forc and overlaps_itself(array):
         raise RuntimeError(
             "in-place operator: several elements of this tensor share one memory location, "
             "as after expand() or unfold(); clone() it first"
@@ -109,24 +110,25 @@ def check_writable(target: Tensor) -> None:
 @operator(names="Tensor.copy_")
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite this tensor with `src`, which is broadcast and converted to fit."""
-    values = promotion.convert(promotion.as_operand("copy_", src), input.dtype)
-    shape = input._data.shape
-    if values._data.shape != shape and shapes.broadcast("copy_", values.shape, shape) != shape:
-        raise RuntimeError(
-            f"copy_: values of shape {values._data.shape} do not fit into shape {shape}"
-        )
+    if isinstance(src, Tensor) and src._data.dtype is input._data.dtype:
+        values = src
+    else:
+        values = promotion.convert(promotion.as_operand("copy_", src), input.dtype)
+    shape, given = input._data.shape, values._data.shape
+    if given and given != shape and shapes.broadcast("copy_", given, shape) != shape:
+        raise RuntimeError(f"copy_: values of shape {given} do not fit into shape {shape}")
     check_writable(input)
     if is_untracked(input, (values,)):
-        put_through(input._data, values._data, ())
+        copy_into(input._data, values._data)
     else:
         mode = current_mode()
         base, chain = base_and_chain(input)
         if mode.grad:
             _check_recordable(input, base, values)
-        if values._data.shape != shape:
+        if given != shape:
             values = values.expand(shape)
         _rebind(base, _assign(base, values, chain), mode)
-    storage_of(input).written()
+    (input._storage or storage_of(input)).written()
     return input
 
 

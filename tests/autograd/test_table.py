@@ -10,6 +10,7 @@ import dualgrad as dg
 from dualgrad.autograd.engine import fit
 from dualgrad.autograd.formula_rule import FormulaRule
 from dualgrad.autograd.table import Entry, TableError, parse_table, table
+from dualgrad.core.dispatch import dispatch
 from dualgrad.core.modes import Interpreter
 from dualgrad.core.primitive import PRIMITIVES, results_of
 from dualgrad.sparse.gradients import looked_up_rows
@@ -51,6 +52,8 @@ def sample_calls():
                     pull(outputs)
         dg._standard_gamma(doubles([0.5, 3.0]))  # A random draw has no samples.
         looked_up_rows(doubles([[0.5, 3.0]]), dg.tensor([0, 0]), None)
+        layer = [dg.randn(shape, dtype=dg.float64) for shape in ((2, 2, 3), (4, 3), (4,))]
+        dispatch(PRIMITIVES["affine"], layer, ())  # Its own entry shows an interpreter the parts.
     return spy.calls
 
 

@@ -12,7 +12,8 @@ import dualgrad as dg
 from dualgrad.compiler.eager import signatures
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.rows import Fused, Rows, Split, fused
-from dualgrad.native import products, reductions
+from dualgrad.core.storage import owner
+from dualgrad.native import copies, products, reductions
 from tests.helpers import assert_close, in_numpy
 
 SIZES = [1, 1, 2, 3, 5, 8, 17, 33, 70]
@@ -56,6 +57,35 @@ def test_products_in_any_layout(dtype):
         left = laid_out(rng, (*part_of(rng, batch), rows, depth), dtype)
         right = laid_out(rng, (*part_of(rng, batch), depth, columns), dtype)
         np.testing.assert_array_equal(product(left, right), left @ right, strict=True)
+        row = rng.integers(-3, 4, columns).astype(dtype)
+        np.testing.assert_array_equal(product(left, right, row), left @ right + row, strict=True)
+
+
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_copies_between_any_layouts(dtype, adds):
+    rng, move = np.random.default_rng(2), copies._mover(np.dtype(dtype), adds)
+    for _ in range(400):
+        shape = tuple(rng.choice([*SIZES, 130], rng.integers(4)).tolist()) + (2,) * rng.integers(2)
+        target, source = laid_out(rng, shape, dtype), laid_out(rng, part_of(rng, shape), dtype)
+        if not target.flags.writeable:
+            assert move(target, source) is None
+            continue
+        memory, want = owner(target), target * adds + source
+        before, old = memory.copy(), target.copy()
+        assert move(target, source)
+        np.testing.assert_array_equal(target, want)
+        target[...] = old
+        np.testing.assert_array_equal(memory, before)
+
+
+def test_a_copy_minds_overlap_and_keeps_every_bit():
+    bits = np.random.default_rng(3).integers(-(2**31), 2**31, (300, 300), np.int32)
+    x = dg.tensor(bits).view(dg.float32)
+    np.testing.assert_array_equal(x.T.contiguous().view(dg.int32), bits.T)
+    x.copy_(x.T)
+    x[1:] = x[:-1]
+    np.testing.assert_array_equal(x.view(dg.int32)[1:], bits.T[:-1])
 
 
 @pytest.mark.parametrize("ufunc", [np.add, np.maximum, np.minimum])

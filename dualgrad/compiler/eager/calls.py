@@ -23,10 +23,10 @@ _TENSOR, _NUMBER = object(), object()
 def run_primitive(primitive: Primitive, rows: Rows, *args: Any) -> Array | None:
     """The kernel of a primitive that has rows."""
     size = len(primitive.operands)
-    arrays, dims = list(args[:size]), rows.dims(*args)
+    arrays, dims = args[:size], rows.dims(*args)
     if dims is None or any(x.dtype is not args[0].dtype or x.dtype.kind != "f" for x in arrays):
         return None
-    result: Array | None = run(_fused_primitive(primitive, rows, dims, args[size:]), arrays)
+    result: Array | None = run(_fused_primitive(primitive, rows, dims, args[size:]), *arrays)
     return result
 
 

@@ -6,6 +6,7 @@ That gradient comes from the plain definition, which it computes again, so only 
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.autograd.buffer import dense
-from dualgrad.autograd.rule import Rule
+from dualgrad.autograd.rule import Rule, node_of
 from dualgrad.autograd.tape import Tape, pull_back
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.modes import EAGER, current_mode, using
@@ -24,14 +25,16 @@ from dualgrad.core.types import Array
 from dualgrad.ops.reduction.kernels import reduce_array
 
 Gradients = Sequence[Tensor | None]
+_data_of = operator.attrgetter("_data")
+_contiguous = functools.partial(np.asarray, order="C")
 
 
-def run(fused: Fused, arrays: list[Array]) -> Any:
+def run(fused: Fused, *arrays: Array) -> Any:
     """`fused.run`, with its sums finished."""
     count, sums = fused.split.count, fused.split.sums
-    if count:
-        arrays[count:] = [np.asarray(x, order="C") for x in arrays[count:]]
-    results = fused.run(*arrays)
+    if not count:
+        return fused.run(*arrays)
+    results = fused.run(*arrays[:count], *map(_contiguous, arrays[count:]))
     if not sums or results is None:
         return results
     found = [*results] if type(results) is tuple else [results]
@@ -46,26 +49,28 @@ def run(fused: Fused, arrays: list[Array]) -> Any:
 
 def apply(fused: Fused, tensors: Sequence[Tensor]) -> Any:
     """The result or results, on the tape, or None for the plain way. No operand may bear a tag."""
-    data = run(fused, [x._data for x in tensors])
+    data = run(fused, *map(_data_of, tensors))
     if data is None:
         return None
-    edges = tuple([x._node for x in tensors])
+    edges = tuple(map(node_of, tensors))
     records = any(edges) and current_mode().grad
     if type(data) is not tuple:
         result = wrap(data)
         if records:
-            _rule(fused.name, False).record(edges, tensors, (fused,), result)
+            (result._node,) = _rule(fused.name, False).nodes(edges, tensors, (fused,), result)
         return result
-    results = tuple([None if x is None else wrap(x) for x in data])
-    if records:
-        # The results up to the last that can have a derivative. If that is one, it needs one node.
-        count = max(
-            [i for i, x in enumerate(data, 1) if x is not None and x.dtype.kind == "f"] or [1]
-        )
-        recorded = [_NOTHING if x is None else x for x in results[:count]]
-        rule = _rule(fused.name, count > 1)
-        rule.record(edges, tensors, (fused,), tuple(recorded) if count > 1 else recorded[0])
-    return results
+    results, count = [], 1
+    for array in data:
+        results.append(None if array is None else wrap(array))
+        if array is not None and array.dtype.kind == "f":
+            count = len(results)
+    # Those up to the last that can have a derivative are recorded. If that is one, it is one node.
+    if records and count > 1:
+        recorded = tuple([_NOTHING if x is None else x for x in results[:count]])
+        _rule(fused.name, True).record(edges, tensors, (fused,), recorded)
+    elif records and results[0] is not None:
+        _rule(fused.name, False).record(edges, tensors, (fused,), results[0])
+    return tuple(results)
 
 
 #: Keeps the place of a gradient that is absent. Being boolean, it gets no node.
@@ -123,8 +128,11 @@ def gradient_of(forward: Fused, wanted: tuple[bool, ...], given: tuple[int, ...]
 
 
 def _spread(results: Any, wanted: Sequence[bool]) -> list[Any]:
-    remaining = iter(results if type(results) is tuple else (results,))
-    return [next(remaining) if need else None for need in wanted]
+    found = [*results] if type(results) is tuple else [results]
+    for position, need in enumerate(wanted):
+        if not need:
+            found.insert(position, None)
+    return found
 
 
 class FusedRule(Rule):
@@ -142,7 +150,7 @@ class FusedRule(Rule):
         tensors, seeds = [*map(load, operands)], results_of(grad)
         if current_mode().eager and fused.split.dims is None:
             given = {i: seed for i, seed in enumerate(seeds) if seed is not None}
-            wanted, grads = tuple([need is not None for need in needs]), [*given.values()]
+            wanted, grads = tuple(map(bool, needs)), [*given.values()]
             if is_uniform([*grads, *tensors]):
                 results = apply(gradient_of(fused, wanted, tuple(given)), [*tensors, *grads])
                 if results is not None:
@@ -151,11 +159,11 @@ class FusedRule(Rule):
 
     def _vjp_natively(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
         _, operands, fused = saved
-        arrays, wanted = [*map(load, operands)], tuple([need is not None for need in needs])
+        arrays, wanted = [*map(load, operands)], tuple(map(bool, needs))
         given = tuple(sorted(grad)) if type(grad) is dict else (0,)
-        grads = [dense(grad[i]) for i in given] if type(grad) is dict else [dense(grad)]
+        grads = [*map(dense, map(grad.get, given))] if type(grad) is dict else [np.asarray(grad)]
         count = fused.split.count or len(arrays)
-        results = run(gradient_of(fused, wanted, given), [*arrays[:count], *grads, *arrays[count:]])
+        results = run(gradient_of(fused, wanted, given), *arrays[:count], *grads, *arrays[count:])
         if results is not None:
             return _spread(results, wanted)
         seeds = _by_position(given, [*map(wrap, grads)])

@@ -14,7 +14,7 @@ from dualgrad.core.types import Array, Scalar, Shape
 from dualgrad.native.products import product_of
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.tables import table
-from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.families import BROADCASTING, Shortcut
 from dualgrad.ops.indexing.gather import common_shape, take_along
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.pointwise.comparison import where
@@ -48,6 +48,17 @@ def _matmul(input: Array, other: Array) -> Array:
 def matmul_transposed(input: Array, other: Array) -> Array:
     """`input @ other.mT`. It saves a layer one step, and its weight's gradient a transposition."""
     return _product(input, other.mT)
+
+
+@primitive(Shortcut(lambda input, weight, bias: matmul_transposed(input, weight) + bias))
+def affine(input: Array, weight: Array, bias: Array) -> Array:
+    """`input @ weight.T + bias`, for a matrix of weights and a vector of biases."""
+    result: Array | None = product_of(input.dtype)(input, weight.T, bias)
+    if result is not None:
+        return result
+    wide = dtypes.WIDER.get(input.dtype, input.dtype)
+    total = _product(input, weight.T).astype(wide, copy=False) + bias.astype(wide, copy=False)
+    return total.astype(input.dtype, copy=False)
 
 
 @operator(METHOD | OUT, names="matmul linalg.matmul", symbol="matmul")

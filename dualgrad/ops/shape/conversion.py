@@ -11,6 +11,7 @@ from dualgrad.core import devices, dtypes
 from dualgrad.core.shapes import inverse_order
 from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import Array, Device, DType, MemoryFormat, Operand
+from dualgrad.native.copies import copied
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.families import Pointwise
@@ -25,7 +26,7 @@ PRESERVE = devices.memory_format.preserve_format
 @primitive(_EVERY_DTYPE)
 def _clone(input: Array, order: Any) -> Array:
     """A copy in NumPy's order "C", or "K" to keep the operand's."""
-    return input.copy(order)
+    return copied(input, order)
 
 
 @natively

@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
+from dualgrad.core.shapes import as_ints, resized, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array, Dims
+from dualgrad.core.types import Array, Dims, Shape
+from dualgrad.native.copies import copy_into
 from dualgrad.ops.families import MOVING
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
-from dualgrad.ops.shape.splitting import ALL, along, existing_dim, subscript
+from dualgrad.ops.shape.splitting import ALL, Key, along, existing_dim, subscript
 from dualgrad.ops.shape.views import _reshape, standalone
+
+#: The elements from which a part is worth copying on several threads.
+_LARGE_PART = 1 << 15
 
 
 @primitive(MOVING)
 def _cat(tensors: Sequence[Array], dim: int) -> Array:
-    return np.concatenate(tensors, dim)
+    first = tensors[0]
+    if first.size < _LARGE_PART or not first.flags.c_contiguous:
+        return np.concatenate(tensors, dim)
+    ends = [*itertools.accumulate([x.shape[dim] for x in tensors], initial=0)]
+    result = np.empty(resized(first.shape, dim, ends[-1]), first.dtype)
+    for part, span in zip(tensors, itertools.pairwise(ends), strict=True):
+        copy_into(result[along(dim, slice(*span))], part)
+    return result
+
+
+_is_tensor = Tensor.__instancecheck__
 
 
 def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
-    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, Tensor) for x in tensors):
+    if not isinstance(tensors, (tuple, list)) or not all(map(_is_tensor, tensors)):
         raise TypeError(f"{name}: expected a list or tuple of tensors")
     if not tensors:
         error = ValueError if name == "cat" else RuntimeError
@@ -32,10 +47,12 @@ def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
 
 
 def _of_one_dtype(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    if len({x._data.dtype for x in tensors}) == 1:
-        return tensors
-    dtype = functools.reduce(dtypes.promote_types, {x.dtype for x in tensors})
-    return [x.to(dtype) for x in tensors]
+    first = tensors[0]._data.dtype
+    for tensor in tensors:
+        if tensor._data.dtype is not first:
+            dtype = functools.reduce(dtypes.promote_types, {x.dtype for x in tensors})
+            return [x.to(dtype) for x in tensors]
+    return tensors
 
 
 def unpacked(name: str, tensors: Sequence[Any]) -> Sequence[Tensor]:
@@ -47,22 +64,21 @@ def unpacked(name: str, tensors: Sequence[Any]) -> Sequence[Tensor]:
 
 
 def _joined(name: str, tensors: Sequence[Tensor], dim: int) -> Tensor:
-    tensors = _of_one_dtype(tensors)
-    parts = [x for x in tensors if x._data.shape != (0,)]
-    if not parts:
-        return _cat(tensors, 0)
-    dim = existing_dim(name, parts[0], dim)
-    first = parts[0]._data.shape
-    before, after = first[:dim], first[dim + 1 :]
-    for part in parts:
-        shape = part._data.shape
-        if len(shape) != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
-            position = next(i for i, x in enumerate(tensors) if x is part)
+    parts, first = [], None
+    for position, part in enumerate(tensors := _of_one_dtype(tensors)):
+        if (shape := part._data.shape) == (0,):
+            continue
+        if first is None:
+            first, dim = shape, existing_dim(name, part, dim)
+        elif shape != first and (
+            len(shape) != len(first) or resized(shape, dim, first[dim]) != first
+        ):
             raise RuntimeError(
                 f"{name}: tensor {position} has shape {shape} and the first has {first}; "
                 f"they may differ only along dim {dim}"
             )
-    return _cat(parts, dim)
+        parts.append(part)
+    return _cat(parts, dim) if parts else _cat(tensors, 0)
 
 
 @operator(OUT, names="cat concat concatenate")
@@ -161,9 +177,13 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
 def flip(input: Tensor, *axes: Dims, dims: Dims | None = None) -> Tensor:
     """A copy with the order along the given dimensions reversed."""
     given = as_ints("flip", axes if dims is None else dims)
-    flipped = wrap_dims("flip", given, input.ndim) if given else ()
-    key = [slice(None, None, -1) if dim in flipped else ALL for dim in range(input.ndim)]
-    return subscript(input, (*key, ...)).clone()
+    return subscript(input, _reversing(given, input._data.ndim)).clone()
+
+
+@functools.lru_cache(256)
+def _reversing(dims: Shape, ndim: int) -> Key:
+    flipped = wrap_dims("flip", dims, ndim) if dims else ()
+    return (*[slice(None, None, -1) if dim in flipped else ALL for dim in range(ndim)], ...)
 
 
 def _flipped(name: str, input: Tensor, dim: int) -> Tensor:

@@ -14,6 +14,7 @@ from dualgrad.core.devices import memory_format
 from dualgrad.core.shapes import as_ints, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
+from dualgrad.native.copies import copy_into
 from dualgrad.ops.families import Reindexing, View
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import COPY, METHOD, operator, primitive
@@ -33,7 +34,7 @@ def subscript(input: Array, key: Key) -> Array:
 def embed(input: Array, shape: Shape, key: Key) -> Array:
     """Zeros of the given shape, with `input` at `key`: the adjoint of `subscript`."""
     result = np.zeros(shape, input.dtype)
-    result[key] = input
+    copy_into(result[key], input)
     return result
 
 
