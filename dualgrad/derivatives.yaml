@@ -278,7 +278,7 @@ euclidean_norm: # The slope at 0 is 0, the subgradient of least norm.
 distances: # Coincident points, and ties for the largest difference, get the least-norm subgradient.
   x1, x2: distances_backward(grad, needs, x1, x2, result, p, by_products)
 distances_within:
-  input: distances_within_backward(grad, input, pairs, result, p, by_products)
+  input: distances_within_backward(grad, input, result, p, by_products)
 
 # Scans
 

@@ -186,13 +186,49 @@ def test_long_sorts_are_stable(ties, descending):
     assert_close(x.kthvalue(100).values, np.sort(array)[:, 99])
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int32", "int64"])
+@pytest.mark.parametrize("size", [9, 40, 300])
+def test_ranks_of_zeros_and_extremes(size, dtype):
+    info = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
+    special = [-0.0, NAN, -NAN, INF, -INF, info.smallest_subnormal] if "float" in dtype else []
+    choices = np.array([info.min, -2, -1, 0, 1, info.max, *special], dtype)
+    array = np.random.default_rng(0).choice(choices, (2, size, 3))
+    x, rising = dg.from_numpy(array), array.argsort(1, "stable")
+    falling = size - 1 - array[:, ::-1].argsort(1, "stable")[:, ::-1]
+    for largest, order in ((False, rising), (True, falling)):
+        ranked = np.take_along_axis(array, order, 1)
+        assert_close(x.argsort(1, largest), order)
+        assert_close(x.topk(5, 1, largest).indices, order[:, :5])
+        for k in (size // 3, size - 1):
+            np.testing.assert_array_equal(x.topk(k, 1, largest).values, ranked[:, :k])
+    for k in (1, size // 2, size):
+        np.testing.assert_array_equal(x.kthvalue(k, 1).values, np.sort(array, 1)[:, k - 1])
+
+
+def test_quantiles_of_a_long_row_in_half_precision():
+    x = dg.cat([dg.zeros(4095), dg.ones(1)]).half()
+    assert x.quantile(1.0).item() == x.nanquantile(1.0).item() == 1
+
+
+@pytest.mark.parametrize("p", [2, 1, INF])
+@pytest.mark.parametrize("rows", [1, 2, 16, 35])
+def test_distances_of_a_batch_in_every_tile(rows, p):
+    points = random(2, rows, 3)
+    points[1, -1, 0] = NAN
+    x, want = doubles(points), np.linalg.norm(points[:, :, None] - points[:, None], p, -1)
+    assert_close(dg.cdist(x[:, :7], x, p), want[:, :7])
+    assert_close(dg.vmap(lambda each: dg.pdist(each, p))(x), want[:, *np.triu_indices(rows, 1)])
+
+
+@pytest.mark.parametrize("features", [40, 70])
 @pytest.mark.parametrize("p", [2, 1, 3, INF])
-def test_many_distances(p):
-    first, second = random(90, 40) + 1e6, random(100, 40) + 1e6
-    second[:5], second[5:10] = first[:5], first[5:10] + 1e-6 * random(5, 40)
+def test_many_distances(p, features):
+    first, second = random(90, features) + 1e6, random(100, features) + 1e6
+    second[:5], second[5:10] = first[:5], first[5:10] + 1e-6 * random(5, features)
     x1, x2, seed = leaf(first), leaf(second), doubles(random(90, 100))
     got = dg.cdist(x1, x2, p)
     np.testing.assert_allclose(as_array(got), np.linalg.norm(first[:, None] - second, p, -1), 1e-12)
+    assert_close(dg.pdist(x2, p), dg.cdist(x2, x2, p)[tuple(dg.triu_indices(100, 100, 1))])
     plain = (x1[:, None] - x2).norm(p, -1)
     assert_close(*(dg.autograd.grad(y, (x1, x2), seed) for y in (got, plain)), 1e-8)
 
@@ -206,7 +242,8 @@ def test_coincident_points_add_no_slope(mode):
 def test_an_outlier_spoils_no_other_distance():
     def nearest(x):
         others = doubles([[4, 6], [0, 0], [1e30, 1e30]])
-        return dg.cdist(x, others, 2, "use_mm_for_euclid_dist")[0, 0]
+        wide = [dg.functional.pad(points, (0, 70)) for points in (x, others)]
+        return dg.cdist(*wide, 2, "use_mm_for_euclid_dist")[0, 0]
 
     assert_close(nearest(doubles([[1, 2]])), 5)
     assert_gradient(nearest, [[1, 2]], [[-0.6, -0.8]])

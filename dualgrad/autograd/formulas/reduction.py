@@ -10,15 +10,16 @@ from dualgrad.core.shapes import inverse_order, kept, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops.creation.factories import _full
-from dualgrad.ops.indexing.gather import add_along
+from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.linalg.products import _matmul
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.reduction.distances import row_blocks
+from dualgrad.ops.reduction.distances import pair_numbers, row_blocks
 from dualgrad.ops.reduction.log_space import running_sums
 from dualgrad.ops.reduction.recurrence import recur
 from dualgrad.ops.reduction.scans import _cumprod
-from dualgrad.ops.reduction.sums import _count_nonzero
+from dualgrad.ops.reduction.sums import _count_nonzero, _sum
 from dualgrad.ops.registry import unchecked
-from dualgrad.ops.shape.splitting import along, subscript
+from dualgrad.ops.shape.splitting import ALL, along, subscript
 from dualgrad.ops.shape.views import _reshape
 
 _cat = unchecked("cat")
@@ -113,18 +114,39 @@ def logcumsumexp_backward(grad: Tensor, input: Tensor, dim: int) -> Tensor:
     return sums.terms * recur(sums.decay, grad / sums.totals, dim, True)
 
 
-def _norm_slopes(differences: Tensor, norms: Tensor, p: float) -> Tensor:
+def _pushes(grad: Tensor, differences: Tensor, norms: Tensor, p: float) -> Tensor:
     """The gradient of a norm of the last dimension: at a kink, the subgradient of least norm."""
+    if p == 2:
+        return _along_direction(grad, differences, norms)
     if p in (0, 1):
-        return differences.sgn() if p else differences.new_zeros(differences.shape)
+        return grad * (differences.sgn() if p else differences.new_zeros(differences.shape))
     if p == math.inf:
         sizes = differences.abs()
         winners = sizes == sizes.amax(-1, True)
-        return differences.sgn() * winners / winners.sum(-1, True)
+        return grad * (differences.sgn() * winners / winners.sum(-1, True))
     ratios = differences / where(norms == 0, math.inf, norms)
     if p % 2 == 0:
-        return ratios if p == 2 else ratios ** (p - 1)
-    return ratios.sgn() * where(ratios == 0, 1, ratios).abs() ** (p - 1)
+        return grad * ratios ** (p - 1)
+    return grad * (ratios.sgn() * where(ratios == 0, 1, ratios).abs() ** (p - 1))
+
+
+@fused()
+def _per_distance(grad: Tensor, distances: Tensor) -> Tensor:
+    return grad.double() / where(distances == 0, math.inf, distances)
+
+
+def _by_products(
+    weights: Tensor, needs: Sequence[object], x1: Tensor, x2: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
+    """Measured from their median and in double precision, the two terms cancel little."""
+    origin = x2.detach().nanmedian(-2, True).values.double().nan_to_num(0, 0, 0)
+    first, second = x1 - origin, x2 - origin
+    return (
+        None if needs[0] is None else first * weights.sum(-1, True) - _matmul(weights, second),
+        None
+        if needs[1] is None
+        else second * weights.sum(-2, True).mT - _matmul(weights.mT, first),
+    )
 
 
 def distances_backward(
@@ -137,39 +159,39 @@ def distances_backward(
     by_products: bool,
 ) -> tuple[Tensor | None, Tensor | None]:
     """Each pair's slope pushes its two points apart. Only a block of pairs exists at a time."""
-    if 0 in x1.shape or 0 in x2.shape:
-        return x1.new_zeros(x1.shape), x2.new_zeros(x2.shape)
+    left, right = x1._data.shape, x2._data.shape
+    if 0 in left or 0 in right:
+        return x1.new_zeros(left), x2.new_zeros(right)
     if by_products:
-        # Measured from their median and in double precision, the two terms cancel little.
-        weights = (grad / where(result == 0, math.inf, result)).double()
-        origin = x2.detach().nanmedian(-2, True).values.double().nan_to_num(0, 0, 0)
-        first, second = x1 - origin, x2 - origin
-        return (
-            None if needs[0] is None else first * weights.sum(-1, True) - weights @ second,
-            None if needs[1] is None else second * weights.mT.sum(-1, True) - weights.mT @ first,
+        return _by_products(_per_distance(grad, result), needs, x1, x2)
+    rows, pulled, dim = [], None, len(left) - 2
+    others = subscript(x2, (..., None, ALL, ALL))
+    for block in row_blocks(left[-2], right):
+        differences, pairs = (
+            subscript(x1, (..., block, None, ALL)) - others,
+            (..., block, ALL, None),
         )
-    rows, pulled = [], None
-    for block in row_blocks(x1.shape[-2], x2.shape):
-        differences = x1[..., block, None, :] - x2[..., None, :, :]
-        slopes = _norm_slopes(differences, result[..., block, :, None], p)
-        pushes = grad[..., block, :, None] * slopes
+        pushes = _pushes(subscript(grad, pairs), differences, subscript(result, pairs), p)
         if needs[0] is not None:
-            rows.append(pushes.sum(-2))
+            rows.append(_sum(pushes, (dim + 1,), False))
         if needs[1] is not None:
-            pulled = -pushes.sum(-3) if pulled is None else pulled - pushes.sum(-3)
-    return _cat(rows, -2) if rows else None, pulled
+            total = _sum(pushes, (dim,), False)
+            pulled = -total if pulled is None else pulled - total
+    return None if not rows else _cat(rows, dim) if rows[1:] else rows[0], pulled
 
 
 def distances_within_backward(
-    grad: Tensor, input: Tensor, pairs: Tensor, result: Tensor, p: float, by_products: bool
+    grad: Tensor, input: Tensor, result: Tensor, p: float, by_products: bool
 ) -> Tensor | None:
     """With each pair in both orders, a point has all its pushes in its own row."""
-    *batch, rows, _ = input.shape
+    *batch, rows, _ = input._data.shape
+    numbers, dim = _reshape(pair_numbers(rows), (*[1] * len(batch), rows * rows)), len(batch)
 
     def symmetric(values: Tensor) -> Tensor:
-        flat = add_along(values.new_zeros(*batch, rows * rows), pairs, values, len(batch))
-        upper = flat.reshape(*batch, rows, rows)
-        return upper + upper.mT
+        padded = _cat([_full((*batch, 1), 0, values.dtype), values], dim)
+        return _reshape(take_along(padded, numbers, dim), (*batch, rows, rows))
 
+    if by_products:
+        return _by_products(symmetric(_per_distance(grad, result)), (True, None), input, input)[0]
     weights, distances = symmetric(grad), symmetric(result)
-    return distances_backward(weights, (True, None), input, input, distances, p, by_products)[0]
+    return distances_backward(weights, (True, None), input, input, distances, p, False)[0]

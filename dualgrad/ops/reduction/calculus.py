@@ -42,10 +42,9 @@ def diff(
     dim = existing_dim("diff", input, dim)
     if n < 0:
         raise RuntimeError(f"diff: n cannot be negative, got {n}")
-    parts = [x for x in (prepend, input, append) if x is not None]
-    if any(
-        x.ndim != input.ndim or resized(x.shape, dim, input.shape[dim]) != input.shape
-        for x in parts
+    parts, shape = [x for x in (prepend, input, append) if x is not None], input._data.shape
+    if len(parts) > 1 and any(
+        x.ndim != len(shape) or resized(x.shape, dim, shape[dim]) != shape for x in parts
     ):
         raise RuntimeError(
             f"diff: prepend and append may differ from the input only along dim {dim}, "
@@ -54,14 +53,19 @@ def diff(
     if not n:
         return input.clone()
     result = cat(parts, dim) if len(parts) > 1 else input
-    for _ in range(min(n, result.shape[dim] or 1)):
+    for _ in range(min(n, result._data.shape[dim] or 1)):
         result = _steps(result, dim)
     return result
 
 
+@fused()
+def _chords(before: Tensor, after: Tensor, width: Operand) -> Tensor:
+    return (after - before) / width
+
+
 def _slope(input: Tensor, spacing: Operand, dim: int, edge_order: int) -> Tensor:
     """The slope of the parabola through each point and its neighbours."""
-    size = input.shape[dim]
+    size = input._data.shape[dim]
     if size <= edge_order:
         raise RuntimeError(
             f"gradient: edge_order {edge_order} needs more points than the {size} along dim {dim}"
@@ -78,10 +82,9 @@ def _slope(input: Tensor, spacing: Operand, dim: int, edge_order: int) -> Tensor
         inner = (before * right + after * left) / (left + right)
         first, last = _part(chords, dim, 0, 1), _part(chords, dim, -1, None)
     else:
-        inner = (_part(input, dim, 2, None) - _part(input, dim, 0, -2)) / (2 * spacing)
-        first, last = (
-            _steps(_part(input, dim, *end), dim) / spacing for end in ((0, 2), (-2, None))
-        )
+        inner = _chords(_part(input, dim, 0, -2), _part(input, dim, 2, None), 2 * spacing)
+        first = _chords(_part(input, dim, 0, 1), _part(input, dim, 1, 2), spacing)
+        last = _chords(_part(input, dim, -2, -1), _part(input, dim, -1, None), spacing)
     if edge_order == 2:  # A parabola's chord has the mean of the slopes at its ends.
         first, last = 2 * first - _part(inner, dim, 0, 1), 2 * last - _part(inner, dim, -1, None)
     return cat([first, inner, last], dim)
@@ -127,12 +130,12 @@ def _areas(
     """The area of each trapezoid, and the dimension that they lie along."""
     if x is not None and dx is not None:
         raise TypeError(f"{name}: pass x or dx, not both")
-    if y.dtype is dtypes.bool_ or (x is not None and x.dtype is dtypes.bool_):
+    if (dtype := y.dtype) is dtypes.bool_ or (x is not None and x.dtype is dtypes.bool_):
         raise RuntimeError(f"{name}: booleans cannot be integrated; use .float()")
     dim = existing_dim(name, y, dim, IndexError)
-    size, from_end = y.shape[dim], dim - y.ndim
+    size, from_end = y._data.shape[dim], dim - y._data.ndim
     if x is None:
-        y = y.to(promotion.inexact(y.dtype))
+        y = y if dtype.is_inexact else y.to(promotion.inexact(dtype))
         half: Operand = (1 if dx is None else dx) / 2
     else:
         dtype = promotion.inexact(dtypes.promote_types(x.dtype, y.dtype))

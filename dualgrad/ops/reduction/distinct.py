@@ -12,8 +12,9 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import DYNAMIC
 from dualgrad.ops.indexing.gather import flattened, take_along
-from dualgrad.ops.indexing.lanes import check_ordered, stable_order
+from dualgrad.ops.indexing.lanes import check_ordered
 from dualgrad.ops.keywords import numpy_keywords
+from dualgrad.ops.reduction.ranks import stable_order
 from dualgrad.ops.registry import METHOD, operator, primitive
 from dualgrad.ops.shape.splitting import existing_dim
 
@@ -27,7 +28,8 @@ def _runs(input: Array, dim: int, sort: bool, invert: bool) -> tuple[Array, Arra
     if sort and rows.size:
         order = stable_order(rows[:, 0]) if rows.shape[1] == 1 else np.lexsort(rows.T[::-1])
         rows = rows.take(order, 0)
-    is_start, differs = np.ones(count + 1, bool), rows[1:] != rows[:-1]
+    is_start, differs = np.empty(count + 1, bool), rows[1:] != rows[:-1]
+    is_start[0] = is_start[-1] = True
     is_start[1:-1] = differs[:, 0] if rows.shape[1] == 1 else differs.any(1)
     bounds = is_start.nonzero()[0]
     first, lengths = bounds[:-1], bounds[1:] - bounds[:-1]

@@ -10,7 +10,7 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims
 from dualgrad.ops.families import ALONG_DIMS
-from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing.gather import flattened, take_along
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.reduction.arguments import one_dim, orderable_dims
 from dualgrad.ops.reduction.kernels import reduce_array
@@ -87,12 +87,12 @@ def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> 
 def _position(
     name: str, find: Callable[..., Tensor], input: Tensor, dim: int | None, keepdim: bool
 ) -> Tensor:
-    if dim is None and not input.numel():
+    if dim is None and 0 in input._data.shape:
         raise IndexError(f"{name}: there is no element to pick in shape {input._data.shape}")
     dims = orderable_dims(name, input, dim)
     if len(dims) == 1:
         return find(input, dims[0], keepdim)
-    flat = find(input.reshape(-1), 0, False)
+    flat = find(flattened(input), 0, False)
     return flat.reshape((1,) * input.ndim) if keepdim else flat
 
 
@@ -115,10 +115,10 @@ def _extreme(
 ) -> Tensor | Selected:
     largest = name == "max"
     if isinstance(dim, Tensor):
-        return _extreme(name, input, None, keepdim, dim)
+        dim, other = None, dim
     if other is not None:
         return input.maximum(other) if largest else input.minimum(other)
-    if isinstance(dim, tuple | list):
+    if isinstance(dim, (tuple, list)):
         raise TypeError(f"{name}: dim must be one integer, got {dim}; a{name}() takes several")
     dims = orderable_dims(name, input, dim)
     if dim is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import mul
 from typing import NamedTuple
 
@@ -14,6 +14,17 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized
 from dualgrad.core.tensor import Tensor, read
 from dualgrad.core.types import Array, DType
+from dualgrad.native.elementwise import cast
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import (
+    Strided,
+    converted,
+    filled,
+    loops,
+    refuse_unless_below,
+    span,
+    together,
+)
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import _full
@@ -24,7 +35,10 @@ from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.indexing.searching import count_below
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.arguments import check_floating
+from dualgrad.ops.reduction.kernels import reduce_array
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.splitting import subscript
+from dualgrad.ops.shape.views import _reshape
 
 Limits = tuple[float, float] | None
 
@@ -43,12 +57,23 @@ class Histogramdd(NamedTuple):
     bin_edges: tuple[Tensor, ...]
 
 
+def _as_rows(lanes: Array) -> Array:
+    return lanes.reshape(math.prod(lanes.shape[:-1]), lanes.shape[-1])
+
+
+@loops
+def _count(rows: Strided, counts: Strided) -> None:
+    for row in span(rows.shape[0]):
+        lane, own = rows.at(row), counts.at(row)
+        for i in span(rows.shape[1]):
+            own.at(lane[i]).add(filled(1, counts))
+
+
 def _counts(lanes: Array, size: int) -> Array:
     """How often each of `size` integers occurs in each lane."""
-    *outer, _ = lanes.shape
-    total = math.prod(outer) * size
-    places = lanes + (np.arange(math.prod(outer)) * size).reshape(*outer, 1) if outer else lanes
-    return np.bincount(places.ravel(), minlength=total).reshape(*outer, size)
+    counts = np.zeros((*lanes.shape[:-1], size), np.int64)
+    _count(_as_rows(lanes), _as_rows(counts))
+    return counts
 
 
 def _tally(name: str, index: Tensor, size: int, weights: Tensor | None, dtype: DType) -> Tensor:
@@ -63,7 +88,7 @@ def _tally(name: str, index: Tensor, size: int, weights: Tensor | None, dtype: D
 @operator(METHOD)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up occurs in a vector, or the sum of its weights."""
-    if input.ndim != 1 or input.dtype.category is not dtypes.Category.INTEGER:
+    if input._data.ndim != 1 or input._data.dtype.kind not in "iu":
         raise RuntimeError(
             f"bincount: expected a vector of integers, got {input.dtype} of shape "
             f"{input._data.shape}"
@@ -73,7 +98,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
             f"bincount: {len(input)} elements need as many real weights, got {weights.dtype} of "
             f"shape {weights._data.shape}"
         )
-    least, most = kernels.extremes(read(input, "bincount()")) if len(input) else (0, -1)
+    least, most = kernels.extremes(read(input, "bincount()")) if input._data.shape[0] else (0, -1)
     if least < 0 or minlength < 0:
         raise RuntimeError(
             f"bincount: elements and minlength cannot be negative, got {min(least, minlength)}"
@@ -84,60 +109,71 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return _tally("bincount", input.long(), max(most + 1, minlength), weights, dtype)
 
 
-# These kernels take their lanes along the first dimension. What each lane has one of then
-# broadcasts as it is, and for a single lane is a number, whose arithmetic is cheap.
+def _by_arithmetic(low: Value, high: Value, bins: Value) -> Callable[[Value], Value]:
+    """Gives the bin of a value in the range, in the limits' precision, and some bin otherwise."""
+    count = cast(bins, low.scalar)
+    # A power of two keeps the products in range, and changes no rounding.
+    scale = ((high - low) * count < math.inf).select(low.code.constant(low.scalar, 1), 0.5**64)
+    start, width = low * scale, high * scale - low * scale
+
+    def estimate(value: Value) -> Value:
+        index = cast((cast(value, low.scalar) * scale - start) * count / width, "i64")
+        return index.intrinsic("smax", 0).intrinsic("smin", bins - 1)
+
+    return estimate
 
 
-def _outer_edges(name: str, values: Array, limits: Limits, margin: float) -> tuple[Array, Array]:
-    """In double precision, and moved apart by a margin if they coincide."""
-    zero = np.zeros(values.shape[1:])[()]
-    if limits is None and values.size:
-        low, high = np.minimum.reduce(values) + zero, np.maximum.reduce(values) + zero
-    else:
-        low, high = (zero + limit for limit in limits or (0, 1))
-    if np.count_nonzero(~(high - low < math.inf)):
-        raise RuntimeError(f"{name}: the elements have no finite range; pass one")
-    if np.count_nonzero(same := low == high):
-        # Edges that move are rounded as they will be shown, so that the bins between are even.
-        low = np.where(same, (low - margin).astype(values.dtype), low)
-        high = np.where(same, (high + margin).astype(values.dtype), high)
-    return low, high
-
-
-def _by_arithmetic(values: Array, low: Array, high: Array, bins: int) -> Array:
-    """The bin of each value in the range, in the limits' precision, and some bin otherwise."""
-    if np.count_nonzero((high - low) * bins == math.inf):  # A power of two changes no rounding.
-        values, low, high = (x * 0.5 ** (bins.bit_length() + 1) for x in (values, low, high))
-    index = ((values - low) * bins / (high - low)).astype(np.int64)
-    return np.minimum(np.maximum(index, 0, out=index), bins - 1, out=index)
-
-
-def _corrected(index: Array, values: Array, inside: Array, edges: Array) -> Array:
+def _corrected(index: Value, value: Value, edges: Strided) -> Value:
     """Arithmetic is faster than a search, but wrong where the edges round."""
-    ends = edges[1:].copy()
-    ends[-1] = np.inf
-    while np.count_nonzero(early := inside & (values < kernels.take(edges, index, 0))):
-        index -= early
-    while np.count_nonzero(late := inside & (values >= kernels.take(ends, index, 0))):
-        index += late
-    return index
+
+    def move(index: Value) -> tuple[Value, Sequence[Value]]:
+        is_late = (value >= edges[index + 1]) & (index + 2 < edges.shape[0])
+        moved = index + cast(is_late, "i64") - cast(value < edges[index], "i64")
+        return moved.differs(index).any(), [moved]
+
+    return index.code.repeat([index], move)[0]
+
+
+@loops
+def _bin(
+    rows: Strided, lows: Strided, highs: Strided, edges: Strided, index: Strided, *, shown: bool
+) -> None:
+    """Unless the inner edges are `shown`, arithmetic in the values' precision defines them."""
+    bins, margin = edges.shape[1] - 1, 0.5 if shown else 1
+    for row in span(rows.shape[0]):
+        lane, own, found = rows.at(row), edges.at(row), index.at(row)
+        low, high = cast(lows[row], "double"), cast(highs[row], "double")
+        refuse_unless_below(bins * 0, cast(high - low < math.inf, "i64"))
+        # Edges that move are rounded as they will be shown, so that the bins between are even.
+        moved = [cast(converted(x, edges), "double") for x in (low - margin, high + margin)]
+        low, high = low.equals(high).select(moved[0], low), low.equals(high).select(moved[1], high)
+        first, last, width = (
+            converted(low, edges),
+            converted(high, edges),
+            (high - low) / cast(bins, "double"),
+        )
+        for i in span(bins):
+            own[i] = converted(low + cast(i, "double") * width, edges).intrinsic("minnum", last)
+        own[bins] = last
+        estimate = _by_arithmetic(low, high, bins) if shown else _by_arithmetic(first, last, bins)
+        for i in together(rows.shape[1]):
+            inside = ((value := lane[i]) >= first) & (value <= last)
+            place = estimate(value := inside.select(value, first))
+            found[i] = inside.select(_corrected(place, value, own) if shown else place, bins)
 
 
 @primitive(ALONG_DIMS, differentiable=False)
 def _even_bins(input: Array, bins: int, limits: Limits, name: str) -> tuple[Array, Array]:
     """For the last dimension: the edges, and the bin of each value, or `bins` if it has none."""
-    values = input.T
-    low, high = _outer_edges(name, values, limits, 1 if name == "histc" else 0.5)
-    first, last = values.dtype.type(low), values.dtype.type(high)
-    inside = (values >= first) & (values <= last)
-    if name == "histc":  # It shows no inner edges, so its arithmetic defines them.
-        edges, index = np.array([first, last]), _by_arithmetic(values, first, last, bins)
+    rows = np.ascontiguousarray(_as_rows(input))
+    if limits is None and rows.size:
+        lows, highs = (reduce_array(ufunc, rows, (1,), False) for ufunc in (np.minimum, np.maximum))
     else:
-        steps = np.multiply.outer(np.arange(bins + 1.0), (high - low) / bins)
-        edges = (low + steps).astype(values.dtype)
-        edges[-1] = last
-        index = _corrected(_by_arithmetic(values, low, high, bins), values, inside, edges)
-    return np.ascontiguousarray(edges.T), np.ascontiguousarray(np.where(inside, index, bins).T)
+        lows, highs = np.array([limits or (0.0, 1.0)]).repeat(len(rows), 0).T
+    edges, index = np.empty((len(rows), bins + 1), rows.dtype), np.empty(rows.shape, np.int64)
+    if not _bin(rows, lows, highs, edges, index, shown=name != "histc"):
+        raise RuntimeError(f"{name}: the elements have no finite range; pass one")
+    return edges.reshape(*input.shape[:-1], bins + 1), index.reshape(input.shape)
 
 
 def _binned(
@@ -169,7 +205,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     check_floating("histc", input.dtype)
     values = flattened(promotion.convert(input, input.dtype.wide))
     _, index = _binned("histc", values, bins, None if min == max else (min, max))
-    return _tally("histc", index, bins + 1, None, input.dtype)[:bins]
+    return subscript(_tally("histc", index, bins + 1, None, input.dtype), (slice(bins), ...))
 
 
 def _histogram(
@@ -189,19 +225,19 @@ def _histogram(
     check_floating(name, dtype := coordinates[0].dtype)
     if weight is not None:
         promotion.same_dtype(name, coordinates[0], weight)
-        outer = coordinates[0]._data.shape
-        if [n for n in weight.shape if n != 1] != [n for n in outer if n != 1]:
-            raise RuntimeError(f"{name}: weight must have shape {outer}, got {weight._data.shape}")
+        outer, given = coordinates[0]._data.shape, weight._data.shape
+        if given != outer and [n for n in given if n != 1] != [n for n in outer if n != 1]:
+            raise RuntimeError(f"{name}: weight must have shape {outer}, got {given}")
         weight = flattened(weight)
     edges, flat = [], None
     for dim, values in enumerate(map(flattened, coordinates)):
         own, index = _binned(name, values, bins[dim], limits and limits[2 * dim : 2 * dim + 2])
         edges.append(own)
-        flat = index if flat is None else flat * len(own) + index
+        flat = index if flat is None else flat * own._data.shape[0] + index
     assert flat is not None
-    shape = [len(own) for own in edges]
-    padded = _tally(name, flat, math.prod(shape), weight, dtype).reshape(shape)
-    hist = padded[(slice(-1),) * rank].contiguous()
+    shape = tuple([own._data.shape[0] for own in edges])
+    padded = _tally(name, flat, math.prod(shape), weight, dtype)
+    hist = subscript(_reshape(padded, shape), (*[slice(-1)] * rank, ...)).contiguous()
     if density:
         widths = [own.diff().reshape(resized((1,) * rank, d, -1)) for d, own in enumerate(edges)]
         hist = hist / functools.reduce(mul, widths, hist.sum())

@@ -18,6 +18,7 @@ from dualgrad.ops.indexing.lanes import check_ordered, search_lanes
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.reduction.arguments import one_dim, widened
 from dualgrad.ops.reduction.extrema import Selected, selected
+from dualgrad.ops.reduction.ranks import as_native
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
 
 _NATIVE_NAMES = {np.add: "add", np.multiply: "mul", np.maximum: "maximum"}
@@ -99,8 +100,8 @@ def _record_keeping(largest: bool) -> Step:
 
 def _of_running_extreme(lanes: Array, largest: bool) -> Array:
     """Where the largest or smallest element so far last occurred. NaN counts as both."""
-    numbers = lanes if lanes.itemsize >= 4 else lanes.astype(np.int32)
-    return scan(_record_keeping(largest), dtypes.int64.numpy, lanes.ndim - 1, False, numbers)
+    step = _record_keeping(largest)
+    return scan(step, dtypes.int64.numpy, lanes.ndim - 1, False, as_native(lanes))
 
 
 def _records(name: str, input: Tensor, dim: int, largest: bool) -> Selected:

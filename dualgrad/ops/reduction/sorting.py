@@ -10,17 +10,19 @@ from dualgrad.core.types import Array
 from dualgrad.ops.families import ALONG_DIMS
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.indexing.gather import flattened
-from dualgrad.ops.indexing.lanes import check_ordered, of_median, of_mode, of_ranks, search_lanes
+from dualgrad.ops.indexing.lanes import check_ordered, search_lanes
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.reduction.arguments import one_dim, orderable_dims
 from dualgrad.ops.reduction.extrema import Selected, selected
+from dualgrad.ops.reduction.ranks import of_median, of_mode, of_ranks
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+from dualgrad.ops.shape.views import _reshape
 
 
 def _order(name: str, input: Tensor, dim: int, descending: bool = False) -> tuple[Tensor, int]:
     check_ordered(name, input)
     source, dim = one_dim(name, input, dim)
-    return search_lanes(source, dim, of_ranks, (0, source._data.shape[dim], descending)), dim
+    return search_lanes(source, dim, of_ranks, (0, source._data.shape[dim], bool(descending))), dim
 
 
 @operator(METHOD | OUT)
@@ -39,7 +41,7 @@ def argsort(
 ) -> Tensor:
     """The indices that sort along a dimension. The sort is always stable."""
     order, _ = _order("argsort", input, dim, descending)
-    return order if input.ndim else order[0]
+    return order if input._data.ndim else order[0]
 
 
 @operator(METHOD | OUT)
@@ -58,7 +60,7 @@ def topk(
     source, dim = one_dim("topk", input, dim)
     if not 0 <= (k := int(k)) <= source._data.shape[dim]:
         raise RuntimeError(f"topk: k must be from 0 to {source.shape[dim]}, got {k}")
-    ranks = (0, k if input._data.ndim else 1, largest)
+    ranks = (0, k if input._data.ndim else 1, bool(largest))
     return selected(input, search_lanes(source, dim, of_ranks, ranks), dim)
 
 
@@ -94,7 +96,7 @@ def _middle(name: str, input: Tensor, dim: int | None, keepdim: bool) -> Tensor 
         return input.sum() + math.nan
     orderable_dims(name, input, dim)
     if dim is None:
-        return _median(flattened(input), 0, skip_nan)[0]
+        return _reshape(_median(flattened(input), 0, skip_nan), ())
     source, dim = one_dim(name, input, dim)
     return selected(input, search_lanes(source, dim, of_median, (skip_nan,)), dim, keepdim)
 

@@ -55,8 +55,8 @@ def _moments(
     correction: float | None,
 ) -> tuple[Tensor, ...]:
     """What the name lists: the variance or its root, and perhaps the mean."""
-    check_inexact(name, dtype := input.dtype)
-    if dtype.is_half:
+    if input._data.dtype.char not in "fdFD":
+        check_inexact(name, dtype := input.dtype)
         spread, *mean = _moments(name, input.to(dtype.wide), dim, unbiased, keepdim, correction)
         return spread.to(dtype.to_real()), *[each.to(dtype) for each in mean]
     if isinstance(dim, bool):
@@ -155,7 +155,7 @@ def _variables(name: str, input: Tensor) -> Tensor:
             f"got {input.dtype} of shape {input._data.shape}"
         )
     rows = input if input.ndim == 2 else input.reshape(1, input.numel())
-    return rows.to(promotion.inexact(rows.dtype))
+    return rows if rows.dtype.is_inexact else rows.to(promotion.inexact(rows.dtype))
 
 
 @operator(METHOD)
@@ -192,6 +192,7 @@ def cov(
     return (products / (total - lost).maximum(0)).squeeze()
 
 
+@fused()
 def _within_one(input: Tensor) -> Tensor:
     """Only rounding takes a correlation beyond 1, so the limit changes no derivative."""
     if input.is_complex():
@@ -205,6 +206,6 @@ def corrcoef(input: Tensor) -> Tensor:
     """Pearson's correlation between each pair of rows, whose columns are observations."""
     rows = _variables("corrcoef", input)
     deviations = rows - rows.mean(1, True)
-    directions = deviations / deviations.norm(2, 1, True)
+    directions = deviations / euclidean_norm(deviations, (1,), True)
     products = directions @ directions.mH
     return _within_one(products if rows.shape[1] else products + math.nan).squeeze()
