@@ -32,14 +32,21 @@ _CODE, _COUNT, _KINDS = range(3)
 _NUMBERS = {int: -1, float: -2}
 #: How many indices `together` takes at once.
 LANES = 8
+#: Keeps the code that a branch leads to out of the loop's way.
+_SELDOM = '!{!"branch_weights", i32 1, i32 100000}'
 
 _Kind = tuple[Any, int]
 
 
 def _end_if(condition: Value, end: int) -> None:
-    with when(condition.any()):
-        condition.code.parameters[0].set_word(_END, end)
-        condition.code.ret(0)
+    code = condition.code
+    ending, going_on = code.new_block(), code.new_block()
+    code.write(f"br {condition.any()}, label %{ending}, label %{going_on}, !prof {_SELDOM}")
+    code.enter(ending)
+    code.parameters[0].set_word(_END, end)
+    code.ret(0)
+    code.write("unreachable")
+    code.enter(going_on)
 
 
 @dataclass(frozen=True)
@@ -71,6 +78,14 @@ class Strided:
         size = functools.reduce(mul, self.shape[dim:], self.start.code.constant("i64", 1))
         strides = [*self.strides[:dim], size.code.constant("i64", BYTES[self.scalar])]
         return replace(self, shape=[*self.shape[:dim], size], strides=strides)
+
+    def broadcast(self, shape: Sequence[Value]) -> Strided:
+        """Repeated along the dimensions of size 1, to fill a shape of as many."""
+        strides = []
+        for own, size, stride in zip(self.shape, shape, self.strides, strict=True):
+            _end_if(own.differs(size) & own.differs(1), _FAULTY)
+            strides.append(own.equals(1).select(0, stride))
+        return replace(self, shape=list(shape), strides=strides)
 
     def _places(self) -> list[Value]:
         assert not self.shape

@@ -7,23 +7,30 @@ from collections.abc import Sequence
 from dualgrad.autograd.formulas.reduction import delayed, reversed_along
 from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor
-from dualgrad.ops.creation.factories import iota, ones, zeros
-from dualgrad.ops.indexing.gather import add_along, put_along, reduce_along, take_along
+from dualgrad.ops.creation.factories import _full, iota
+from dualgrad.ops.indexing.gather import (
+    add_along,
+    expanded,
+    put_along,
+    reduce_along,
+    shaped,
+    take_along,
+)
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.recurrence import recur
 
 
 def is_last_write(index: Tensor, size: int, dim: int) -> Tensor:
     """Which entries of an index are the last to name their place."""
-    count = index.shape[dim]
-    turns = iota(count).reshape(resized((1,) * index.ndim, dim, count)).expand(index.shape)
-    last = put_along(zeros(resized(index.shape, dim, size), dtype=turns.dtype), index, turns, dim)
+    shape = index._data.shape
+    turns = expanded(shaped(iota(shape[dim]), resized((1,) * len(shape), dim, shape[dim])), shape)
+    last = put_along(_full(resized(shape, dim, size), 0, turns.dtype), index, turns, dim)
     return take_along(last, index, dim) == turns
 
 
 def _earlier_in_run(keys: Tensor, values: Tensor, dim: int) -> Tensor:
     """The product of the values before each one in its run of equal keys."""
-    starts = (keys != delayed(keys, dim, -1)).expand(values.shape)
+    starts = expanded(keys != delayed(keys, dim, -1), values._data.shape)
     return recur(where(starts, 0, delayed(values, dim, 0)), starts.to(values.dtype), dim, False)
 
 
@@ -33,7 +40,7 @@ def _others_at_same_index(index: Tensor, values: Tensor, dim: int) -> Tensor:
     grouped = take_along(values, order, dim)
     later = _earlier_in_run(reversed_along(keys, dim), reversed_along(grouped, dim), dim)
     others = _earlier_in_run(keys, grouped, dim) * reversed_along(later, dim)
-    return add_along(zeros(values.shape, dtype=values.dtype), order, others, dim)
+    return add_along(_full(values._data.shape, 0, values.dtype), order, others, dim)
 
 
 def reduce_along_backward(
@@ -54,7 +61,7 @@ def reduce_along_backward(
         return where(input_wins, share, 0), where(values_win, take_along(share, index, dim), 0)
     grad_input = grad_values = None
     if needs[0] is not None:
-        factors = reduce_along(ones(input.shape, dtype=input.dtype), index, values, dim, "prod")
+        factors = reduce_along(_full(input._data.shape, 1, input.dtype), index, values, dim, "prod")
         grad_input = grad * factors.conj()
     if needs[2] is not None:
         others = take_along(input, index, dim) * _others_at_same_index(index, values, dim)

@@ -10,9 +10,8 @@ import functools
 import math
 from operator import gt
 
-import numpy as np
-
 from dualgrad.core import dtypes
+from dualgrad.core.modes import current_mode
 from dualgrad.core.shapes import broadcast, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
@@ -26,25 +25,26 @@ from dualgrad.ops.shape.views import _expand, _reshape
 
 @primitive(Pointwise("iu"), differentiable=False)
 def _check_index(index: Array, low: int, size: int, name: str, error: type[Exception]) -> Array:
-    copy = index.copy()
-    unsigned = copy.view(np.uint64)  # A negative index looks huge, so one pass checks both ends.
-    if not copy.size or unsigned.item(unsigned.argmax()) < size:
-        return copy
-    least, greatest = kernels.extremes(copy)
-    if least < low or greatest >= size:
+    least, greatest = kernels.extremes(index) if index.size else (0, size - 1)
+    if index.size and (least < low or greatest >= size):
         bad = least if least < low else greatest
         raise error(f"{name}: index {bad} is out of range for a dimension of size {size}")
-    return np.remainder(copy, size, copy)
+    return index.copy() if least >= 0 else index % size
 
 
 def checked_index(
     name: str, index: Tensor, size: int, negative: bool = False, error: type[Exception] = IndexError
 ) -> Tensor:
-    """The index as `int64` from 0 to `size - 1`. With `negative`, it may count from the end."""
-    if (dtype := index.dtype) is not dtypes.int64:
-        if dtype.category is not dtypes.Category.INTEGER:
+    """The index as `int64` from 0 to `size - 1`. With `negative`, it may count from the end.
+
+    The result may be the index itself.
+    """
+    if index._data.dtype is not dtypes.int64.numpy:
+        if (dtype := index.dtype).category is not dtypes.Category.INTEGER:
             raise error(f"{name}: indices must be integers, got {dtype}; convert with .long()")
         index = index.long()
+    if index._tags is None and current_mode().eager and kernels.all_below(index._data, size):
+        return index
     return _check_index(index, -size if negative else 0, size, name, error)
 
 
@@ -77,11 +77,20 @@ def reduce_along(input: Array, index: Array, values: Array, dim: int, combine: s
 
 def slice_index(name: str, index: Tensor, shape: Shape, dim: int, negative: bool = False) -> Tensor:
     """A vector of indices of whole slices, checked and laid out for the primitives."""
-    if index._data.ndim > 1:
-        raise IndexError(f"{name}: the index must be a vector, got shape {index._data.shape}")
-    index = checked_index(name, index, shape[dim], negative)
-    layout = (1,) * dim + (index._data.shape or (1,)) + (1,) * (len(shape) - dim - 1)
-    return index if index._data.shape == layout else _reshape(index, layout)
+    layout = _slice_layout(name, index._data.shape, len(shape), dim)
+    return shaped(checked_index(name, index, shape[dim], negative), layout)
+
+
+@functools.lru_cache(512)
+def _slice_layout(name: str, index: Shape, ndim: int, dim: int) -> Shape:
+    if len(index) > 1:
+        raise IndexError(f"{name}: the index must be a vector, got shape {index}")
+    return resized((1,) * ndim, dim, math.prod(index))
+
+
+def shaped(input: Tensor, shape: Shape) -> Tensor:
+    """The elements in a shape that is known to fit, for a primitive to read."""
+    return input if input._data.shape == shape else _reshape(input, shape)
 
 
 def flattened(input: Tensor) -> Tensor:
@@ -164,7 +173,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at indices into the flat order, in the shape of `index`."""
     flat = flattened(checked_index("take", index, input.numel(), negative=True))
-    return _reshape(take_along(flattened(input), flat, 0), index._data.shape)
+    return shaped(take_along(flattened(input), flat, 0), index._data.shape)
 
 
 @operator(METHOD | OUT)
@@ -173,15 +182,15 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     """Like `gather`, but the two broadcast away from `dim`. Without `dim`, both are flattened."""
     if dim is None:
         input, indices, dim = input.reshape(-1), indices.reshape(-1), 0
-    if input.ndim != indices.ndim:
+    shape, places = input._data.shape, indices._data.shape
+    if len(shape) != len(places):
         raise RuntimeError(
-            f"take_along_dim: the input has shape {input._data.shape} and the indices "
-            f"{indices._data.shape}; they need as many dims"
+            f"take_along_dim: the input has shape {shape} and the indices {places}; "
+            "they need as many dims"
         )
-    dim = wrap_dim("take_along_dim", dim, input.ndim)
-    if not input.ndim:
+    dim = wrap_dim("take_along_dim", dim, len(shape))
+    if not shape:
         return take_along_dim(input, indices)[0]
-    shape = input._data.shape
-    outer = common_shape("take_along_dim", resized(shape, dim, 1), resized(indices.shape, dim, 1))
+    whole = common_shape("take_along_dim", shape, resized(places, dim, shape[dim]))
     index = checked_index("take_along_dim", indices, shape[dim], negative=True, error=RuntimeError)
-    return take_along(expanded(input, resized(outer, dim, shape[dim])), index, dim)
+    return take_along(expanded(input, whole), index, dim)

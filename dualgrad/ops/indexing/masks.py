@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Literal, overload
 
 import numpy as np
@@ -9,32 +11,62 @@ import numpy as np
 from dualgrad.core import dtypes, shapes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Operand, Shape
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import (
+    Strided,
+    Variable,
+    converted,
+    filled,
+    loops,
+    refuse_unless_below,
+    span,
+    when,
+)
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import check_integer
 from dualgrad.ops.families import DYNAMIC
-from dualgrad.ops.indexing.gather import common_shape, expanded, flattened, take_along
-from dualgrad.ops.indexing.kernels import extremes
+from dualgrad.ops.indexing.gather import common_shape, expanded, flattened, shaped, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.views import _reshape, standalone
 
 
-def _unravelled(flat: Array, shape: Shape) -> Array:
-    """A row of indices for each place in the flat order. Several times faster than NumPy's way."""
-    result = np.empty((len(flat), len(shape)), np.int64)
-    for dim in range(len(shape) - 1, 0, -1):
-        rest = flat // (shape[dim] or 1)
-        result[:, dim], flat = flat - rest * shape[dim], rest
-    result[:, :1] = flat[:, None]
-    return result
+def _elements(array: Strided, *indices: Value) -> Iterator[tuple[Value, tuple[Value, ...]]]:
+    """Loop over the elements and their indices."""
+    if not array.shape:
+        yield array.value(), indices
+        return
+    for i in span(array.shape[0]):
+        yield from _elements(array.at(i), *indices, i)
+
+
+@loops
+def _list_places(masks: Strided, lists: Strided, padding: Value) -> None:
+    """For each mask, a row of indices for each place where it holds, as far as there is room."""
+    for n in span(masks.shape[0]):
+        rows, count = lists.at(n), Variable(filled(0, lists))
+        for holds, indices in _elements(masks.at(n)):
+            # The next place writes over one that does not count. A branch on that would be slower.
+            with when(count.value() < rows.shape[0]):
+                row = rows.at(count.value())
+                for dim, index in enumerate(indices):
+                    row[dim] = index
+                count.add(converted(holds, lists))
+        for i in span(rows.shape[0], count.value()):
+            for column in span(rows.shape[1]):
+                rows.at(i)[column] = padding
 
 
 @primitive(DYNAMIC, differentiable=False)
 def _nonzero(input: Array, flatten: bool) -> Array:
-    flat = input.astype(bool, copy=False).ravel().nonzero()[0]
-    return flat if flatten else _unravelled(flat, input.shape)
+    mask = input.astype(bool, copy=False)
+    if flatten:
+        return mask.ravel().nonzero()[0]
+    result = np.empty((np.count_nonzero(mask), mask.ndim), np.int64)
+    _list_places(mask[None], result[None], 0)
+    return result
 
 
 @overload
@@ -46,7 +78,9 @@ def nonzero(input: Tensor, *, as_tuple: bool) -> Tensor | tuple[Tensor, ...]: ..
 @operator(METHOD | OUT)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The indices of the elements that are not zero: a row for each, or a tensor for each dim."""
-    return argwhere(input if input.ndim else input[None]).unbind(1) if as_tuple else argwhere(input)
+    if not as_tuple:
+        return _nonzero(input, False)
+    return _nonzero(input if input.ndim else input[None], False).unbind(1)
 
 
 @operator(METHOD)
@@ -57,15 +91,10 @@ def argwhere(input: Tensor) -> Tensor:
 
 def _first_nonzero(lanes: Array, shape: Shape, size: int, fill_value: int) -> Array:
     """For lanes that hold tensors of a shape, `nonzero_static`'s rows, end to end."""
-    *batch, flat = lanes.astype(bool, copy=False).nonzero()
-    turns = np.arange(len(flat))
-    if batch:  # Count from the first place found in the same lane.
-        lane = np.ravel_multi_index(batch, lanes.shape[:-1])
-        turns -= lane.searchsorted(lane)
-    kept = (turns < size).nonzero()[0]
-    result = np.full((*lanes.shape[:-1], size, len(shape)), fill_value, np.int64)
-    result[*[each[kept] for each in batch], turns[kept]] = _unravelled(flat[kept], shape)
-    return result.reshape(*lanes.shape[:-1], size * len(shape))
+    batch = lanes.shape[:-1]
+    result = np.empty((count := math.prod(batch), size, len(shape)), np.int64)
+    _list_places(lanes.astype(bool, copy=False).reshape(count, *shape), result, fill_value)
+    return result.reshape(*batch, size * len(shape))
 
 
 @operator(METHOD | OUT)
@@ -88,6 +117,8 @@ def true_places(mask: Tensor) -> Tensor:
 
 def as_fill(name: str, value: Operand, dtype: DType) -> Tensor:
     """A number or a 0-d tensor, in a dtype that can hold it."""
+    if type(value) in (int, float) and dtype.is_inexact:
+        return promotion.convert(value, dtype)
     value = promotion.as_operand(name, value)
     if isinstance(value, Tensor):
         if value._data.ndim:
@@ -109,7 +140,7 @@ def as_fill(name: str, value: Operand, dtype: DType) -> Tensor:
 
 
 def _check_mask(name: str, mask: Tensor) -> None:
-    if mask.dtype is not dtypes.bool_:
+    if mask._data.dtype is not dtypes.bool_.numpy:
         raise RuntimeError(f"{name}: the mask must be boolean, got {mask.dtype}; use .bool()")
 
 
@@ -137,16 +168,25 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return take_along(flattened(input), true_places(mask), 0)
 
 
+@loops
+def _count_turns(masks: Strided, turns: Strided, supply: Value) -> None:
+    for n in span(masks.shape[0]):
+        mask, turn, count = masks.at(n), turns.at(n), Variable(filled(0, turns))
+        for i in span(masks.shape[1]):
+            turn[i] = count.value().intrinsic("smin", supply - 1)
+            count.add(converted(mask[i], turns))
+        refuse_unless_below(count.value(), supply + 1)
+
+
 def _turns(lanes: Array, supply: int) -> Array:
-    """How many places the mask picks before each, and 0 where it picks none."""
-    picks = lanes.astype(np.int64)
-    counts = np.add.accumulate(picks, -1)
-    if counts.size and (needed := extremes(counts[..., -1])[1]) > supply:
+    """How many places the mask picks before each, as far as the supply goes."""
+    masks = lanes.reshape(shapes.as_matrix(lanes.shape))
+    if not _count_turns(masks, turns := np.empty(masks.shape, np.int64), supply):
         raise RuntimeError(
-            f"masked_scatter: the mask picks {needed} elements, and the source has only {supply}"
+            f"masked_scatter: the mask picks {masks.sum(1).max()} elements, and the source has "
+            f"only {supply}"
         )
-    counts *= picks
-    return np.subtract(counts, picks, counts)
+    return turns.reshape(lanes.shape)
 
 
 @operator(METHOD | INPLACE)
@@ -158,4 +198,4 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     index = search_lanes(flattened(mask), 0, _turns, (supply,))
     if not supply:
         return where(mask, source.sum(dtype=source.dtype), input)
-    return where(mask, _reshape(take_along(flattened(source), index, 0), input._data.shape), input)
+    return where(mask, shaped(take_along(flattened(source), index, 0), input._data.shape), input)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import resized, wrap_dim
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Operand, Scalar
+from dualgrad.core.types import Operand, Scalar, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.indexing.gather import (
     checked_index,
@@ -25,6 +27,7 @@ from dualgrad.ops.writes import view_scatter
 
 _REDUCTIONS = {"sum": "sum", "prod": "prod", "mean": "mean", "amax": "amax", "amin": "amin"}
 _REDUCTIONS |= {"max": "amax", "min": "amin"}
+_OF_SCATTER = {"add": "sum", "multiply": "prod"}
 
 
 def combination(name: str, reduce: str, input: Tensor, known: dict[str, str] = _REDUCTIONS) -> str:
@@ -40,6 +43,18 @@ def _with_a_dim(input: Tensor) -> Tensor:
     return input if input._data.ndim else input[None]
 
 
+@functools.lru_cache(512)
+def _reached(name: str, shape: Shape, index: Shape, src: Shape, dim: int) -> Shape:
+    """`corner`, if the values cover the index."""
+    reached = corner(name, shape, index, dim)
+    if len(src) != len(shape) or exceeds(index, src):
+        raise RuntimeError(
+            f"{name}: src of shape {src} has no value for some place in an index of "
+            f"shape {index}; it needs as many dims, and none may be smaller"
+        )
+    return reached
+
+
 def _at_elements(
     name: str,
     input: Tensor,
@@ -51,22 +66,19 @@ def _at_elements(
 ) -> Update:
     promotion.same_dtype(name, input, src)
     dim = wrap_dim(name, dim, input._data.ndim)
-    whole, index, src = _with_a_dim(input), _with_a_dim(index), _with_a_dim(src)
-    if 0 in index._data.shape:
+    whole = input
+    if not (input._data.ndim and index._data.ndim and src._data.ndim):
+        whole, index, src = map(_with_a_dim, (input, index, src))
+    if 0 in (places := index._data.shape):
         empty = resized(whole.shape, dim, 0)
         nothing = src.reshape(-1)[:0].reshape(empty)
         return Update(whole, index.long().reshape(empty), nothing, dim)
-    shape = corner(name, whole._data.shape, index._data.shape, dim)
-    if src._data.ndim != len(shape) or exceeds(index._data.shape, src._data.shape):
-        raise RuntimeError(
-            f"{name}: src of shape {src._data.shape} has no value for some place in an index of "
-            f"shape {index._data.shape}; it needs as many dims, and none may be smaller"
-        )
+    shape = _reached(name, whole._data.shape, places, src._data.shape, dim)
     index = checked_index(name, index, shape[dim], error=RuntimeError)
-    values = cropped(src, index._data.shape)
-    update = Update(cropped(whole, shape), index, values, dim, combine, include_self)
+    update = Update(whole, index, cropped(src, places), dim, combine, include_self)
     if shape != whole._data.shape:
         chain = ((PRIMITIVES["subscript"], (first_elements(shape),)),)
+        update.target = cropped(whole, shape)
         update.restore = lambda part: view_scatter(whole, part, chain)
     return update
 
@@ -90,8 +102,7 @@ def scatter(
         raise TypeError("scatter: pass one of src and value")
     if not isinstance(given, Tensor):
         given = expanded(as_fill("scatter", given, input.dtype), index._data.shape)
-    known = {"add": "sum", "multiply": "prod"}
-    combine = "put" if reduce is None else combination("scatter", reduce, input, known)
+    combine = "put" if reduce is None else combination("scatter", reduce, input, _OF_SCATTER)
     return _at_elements("scatter", input, dim, index, given, combine)
 
 
@@ -169,7 +180,7 @@ def index_reduce(
 @updating(METHOD)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Update:
     """A copy with the slices at a vector of indices set to one value."""
-    target, dim = _with_a_dim(input), wrap_dim("index_fill", dim, input.ndim)
+    target, dim = _with_a_dim(input), wrap_dim("index_fill", dim, input._data.ndim)
     index = slice_index("index_fill", index, target._data.shape, dim, negative=True)
     shape = resized(target._data.shape, dim, index._data.shape[dim])
     return Update(target, index, expanded(as_fill("index_fill", value, input.dtype), shape), dim)

@@ -5,18 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.shapes import resized
+from dualgrad.core.shapes import as_matrix, resized
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Scalar
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import Strided, Variable, filled, loops, refuse_unless_below, span, when
 from dualgrad.ops import promotion
-from dualgrad.ops.indexing.gather import expanded
+from dualgrad.ops.creation.factories import _full
+from dualgrad.ops.indexing.gather import shaped
+from dualgrad.ops.indexing.kernels import all_below
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.indexing.scatter import combination
 from dualgrad.ops.indexing.updates import Update, identity
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator
 from dualgrad.ops.shape.splitting import along, existing_dim, subscript
-from dualgrad.ops.shape.views import _reshape
 
 
 def _segments(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: int) -> Tensor:
@@ -35,21 +38,43 @@ def _segments(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis
     return promotion.convert(given, dtypes.int64)
 
 
+@loops
+def _count_edges(edges: Strided, counts: Strided, first: Value) -> None:
+    (_, total), (_, size) = edges.shape, counts.shape
+    for n in span(edges.shape[0]):
+        done = Variable(filled(0, counts))
+        for passed in span(total + 1):
+            start, end = done.value(), Variable(size)
+            with when(passed < total):
+                end.set(edges.at(n)[passed])
+            refuse_unless_below(end.value() - start, size - start + 1)
+            for i in span(end.value(), start):
+                counts.at(n)[i] = passed + first
+            done.set(end.value())
+
+
+def edges_passed(edges: Array, size: int, first: int = 0) -> Array | None:
+    """For each of `size` places, `first` plus how many of a lane's edges are there or before.
+
+    None unless the edges rise from 0 to at most `size`.
+    """
+    rows = edges.reshape(as_matrix(edges.shape))
+    counts = np.empty((len(rows), size), np.int64)
+    return counts.reshape(*edges.shape[:-1], size) if _count_edges(rows, counts, first) else None
+
+
 def _slots(segments: Array, size: int, are_lengths: bool, unsafe: bool) -> Array:
     """The segment of each slice, from 1. Those outside all go to a spare slot at either end."""
-    *outer, count = segments.shape
-    edges = np.zeros((*outer, count + 2 + are_lengths), np.int64)
-    edges[..., 1 + are_lengths : -1] = np.add.accumulate(segments, -1) if are_lengths else segments
-    edges[..., -1] = size
+    edges = np.add.accumulate(segments, -1) if are_lengths else segments
     if unsafe:
-        edges = np.maximum.accumulate(np.minimum(edges, size), -1)
-    sizes = edges[..., 1:] - edges[..., :-1]
-    left_over = are_lengths and not unsafe and np.count_nonzero(sizes[..., -1])
-    if left_over or np.count_nonzero(sizes < 0):
-        if (sizes[..., 1:-1] < 0).any():
+        edges = np.maximum.accumulate(edges.clip(0, size), -1)
+    slots = edges_passed(edges, size, int(are_lengths))
+    must_fill = are_lengths and not unsafe
+    if slots is None or (must_fill and not all_below(slots, edges.shape[-1] + 1)):
+        if ((segments if are_lengths else np.diff(segments)) < 0).any():
             raise RuntimeError("segment_reduce: no segment may have a negative length")
         raise RuntimeError(f"segment_reduce: the segments must fit the {size} slices of the data")
-    return (np.arange(sizes.size) % sizes.shape[-1]).repeat(sizes.ravel()).reshape(*outer, size)
+    return slots
 
 
 @operator()
@@ -78,9 +103,8 @@ def segment_reduce(
     segments, shape = _segments(data, lengths, offsets, axis), data._data.shape
     count, trailing = segments._data.shape[-1] - (lengths is None), (1,) * (len(shape) - axis - 1)
     slot = search_lanes(segments, axis, _slots, (shape[axis], lengths is not None, bool(unsafe)))
-    start = promotion.convert(identity(combine, data.dtype), data.dtype)
-    slots = expanded(start, resized(shape, axis, count + 2))
-    index = _reshape(slot, shape[: axis + 1] + trailing)
+    slots = _full(resized(shape, axis, count + 2), identity(combine, data.dtype), data.dtype)
+    index = shaped(slot, shape[: axis + 1] + trailing)
     update = Update(slots, index, data, axis, "sum" if combine == "mean" else combine)
     result = subscript(update.result(slots), along(axis, slice(1, -1)))
     if initial is not None and combine in ("amax", "amin"):

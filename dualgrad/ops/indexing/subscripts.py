@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import index as as_integer
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.data import tensor
-from dualgrad.ops.indexing.gather import checked_index, common_shape, expanded, take_along
+from dualgrad.ops.indexing.gather import checked_index, common_shape, expanded, shaped, take_along
 from dualgrad.ops.indexing.masks import true_places
 from dualgrad.ops.indexing.updates import Update, updating
 from dualgrad.ops.pointwise.comparison import where
@@ -28,6 +28,8 @@ _BOUNDS = (int, type(None))
 def _normalise(item: Any) -> Any:
     """One entry of a key as an integer, a slice of integers, None, Ellipsis or a tensor."""
     if type(item) is int or item is None or item is ...:
+        return item
+    if type(item) is Tensor and item._data.dtype is not dtypes.uint8.numpy:
         return item
     if type(item) is slice:
         parts = [x if x is None else as_integer(x) for x in (item.start, item.stop, item.step)]
@@ -47,9 +49,13 @@ def _normalise(item: Any) -> Any:
     )
 
 
+def _is_mask(item: Tensor) -> bool:
+    return item._data.dtype is dtypes.bool_.numpy
+
+
 def _dims_used(item: Any) -> int:
-    if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
-        return item.ndim
+    if isinstance(item, Tensor):
+        return item._data.ndim if _is_mask(item) else 1
     return 0 if item is None or item is ... else 1
 
 
@@ -82,21 +88,20 @@ def _plain_key(key: tuple[Any, ...], shape: Shape) -> Key | None:
 
 def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """The view that the key's basic entries take, and its tensors by that view's dimension."""
-    items = [_normalise(item) for item in (key if type(key) is tuple else (key,))]
-    shape = input._data.shape
-    spare = len(shape) - sum(map(_dims_used, items))
+    items = [*map(_normalise, key if type(key) is tuple else (key,))]
+    shape, uses = input._data.shape, [*map(_dims_used, items)]
+    spare = len(shape) - sum(uses)
     if spare < 0:
         raise IndexError(f"indexing: {len(shape) - spare} indices are too many for shape {shape}")
     basic: list[Any] = []
     tensors: dict[int, Tensor] = {}
     dim = dropped = 0
-    for item in items:
-        used = _dims_used(item)
+    for item, used in zip(items, uses, strict=True):
         if item is ...:
             used, spare = spare, 0
             basic += [ALL] * used
         elif isinstance(item, Tensor):
-            if item.dtype is dtypes.bool_ and item.shape != shape[dim : dim + used]:
+            if _is_mask(item) and item._data.shape != shape[dim : dim + used]:
                 raise IndexError(
                     f"indexing: a mask of shape {item._data.shape} does not match shape {shape} "
                     f"from dim {dim} on"
@@ -109,83 +114,86 @@ def _apply_basic(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
                 dropped += 1
             basic.append(item)
         dim += used
-    return subscript(input, (*basic, ...)), tensors
+    is_whole = tensors and basic.count(ALL) == len(basic)
+    return input if is_whole else subscript(input, (*basic, ...)), tensors
 
 
-@dataclass
-class Picked:
-    """Advanced indices as one flat index into a view whose indexed dimensions are adjacent."""
+class _Layout(NamedTuple):
+    """How advanced indices become one, into a view whose indexed dimensions are adjacent."""
 
-    source: Tensor
-    #: The dimensions that were moved to the front to make them adjacent.
+    #: The dimensions that are moved to the front to make them adjacent.
     moved: tuple[int, ...]
-    #: The shape of `source` with the indexed dimensions merged into one, at `dim`.
+    #: The shape of that view, and its shape with the indexed dimensions merged into one, at `dim`.
+    source: Shape
     merged: Shape
     dim: int
-    #: Fit for `take_along` on the merged shape.
-    index: Tensor
+    #: The shapes of the index and the values, fit for `take_along` on the merged shape.
+    places: Shape
+    values: Shape
     #: The shape of what is picked.
-    shape: Shape
-
-    @classmethod
-    def of(cls, view: Tensor, tensors: dict[int, Tensor]) -> Picked:
-        shape = view._data.shape
-        dims: list[int] = []
-        indices = []
-        for first, item in tensors.items():
-            if item.dtype is dtypes.bool_:
-                dims += range(first, first + item._data.ndim)
-                indices.append((true_places(item), math.prod(item._data.shape)))
-            else:
-                dims.append(first)
-                indices.append((checked_index("indexing", item, shape[first], True), shape[first]))
-        flat = indices[0][0]
-        for index, size in indices[1:]:
-            if index._data.shape != flat._data.shape:
-                try:
-                    shapes.broadcast("indexing", flat._data.shape, index._data.shape)
-                except RuntimeError as error:
-                    raise IndexError(*error.args) from None
-            flat = flat * size + index
-
-        dim, count, grid = dims[0], len(dims), flat._data.shape
-        moved = tuple(dims) if dims[-1] - dim >= count else ()
-        if moved:  # Indices that stand apart put their dimensions first.
-            view, dim = view.movedim(moved, tuple(range(count))), 0
-            shape = view._data.shape
-        before, after = shape[:dim], shape[dim + count :]
-        merged = (*before, math.prod(shape[dim : dim + count]), *after)
-        flat = _shaped(flat, (*(1,) * dim, math.prod(grid), *(1,) * len(after)))
-        return cls(view, moved, merged, dim, flat, (*before, *grid, *after))
-
-    def read(self) -> Tensor:
-        """The picked elements."""
-        taken = take_along(_shaped(self.source, self.merged), self.index, self.dim)
-        return _shaped(taken, self.shape)
-
-    def update(self, values: Tensor, combine: str) -> Update:
-        """A write of values that broadcast to the picked elements."""
-        flat = shapes.resized(self.merged, self.dim, self.index.shape[self.dim])
-        if values._data.shape != self.shape:
-            values = expanded(_fitted(values, self.shape), self.shape)
-        values = _shaped(values, flat)
-        target = _shaped(self.source, self.merged)
-        return Update(target, self.index, values, self.dim, combine, restore=self._restore)
-
-    def _restore(self, merged: Tensor) -> Tensor:
-        whole = _shaped(merged, self.source._data.shape)
-        return whole.movedim(tuple(range(len(self.moved))), self.moved) if self.moved else whole
+    picked: Shape
 
 
-def _shaped(input: Tensor, shape: Shape) -> Tensor:
-    return input if input._data.shape == shape else input.reshape(shape)
+@functools.lru_cache(512)
+def _layout(shape: Shape, dims: tuple[int, ...], grid: Shape) -> _Layout:
+    dim, count, total = dims[0], len(dims), math.prod(grid)
+    moved = dims if dims[-1] - dim >= count else ()
+    if moved:  # Indices that stand apart put their dimensions first.
+        dim, shape = (
+            0,
+            tuple([shape[d] for d in sorted(range(len(shape)), key=lambda d: d not in dims)]),
+        )
+    before, after = shape[:dim], shape[dim + count :]
+    merged = (*before, math.prod(shape[dim : dim + count]), *after)
+    places, values = (shapes.resized(x, dim, total) for x in ((1,) * len(merged), merged))
+    return _Layout(moved, shape, merged, dim, places, values, (*before, *grid, *after))
+
+
+def _picking(view: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, Tensor, _Layout]:
+    """The view in the merged shape, and the one index into that."""
+    shape, dims, flat = view._data.shape, [], None
+    for first, item in tensors.items():
+        if _is_mask(item):
+            dims += range(first, first + item._data.ndim)
+            index, size = true_places(item), item.numel()
+        else:
+            dims.append(first)
+            index, size = checked_index("indexing", item, shape[first], True), shape[first]
+        if flat is not None and index._data.shape != flat._data.shape:
+            try:
+                common_shape("indexing", flat._data.shape, index._data.shape)
+            except RuntimeError as error:
+                raise IndexError(*error.args) from None
+        flat = index if flat is None else flat * size + index
+    assert flat is not None
+    layout = _layout(shape, tuple(dims), flat._data.shape)
+    if layout.moved:
+        view = view.movedim(layout.moved, tuple(range(len(dims))))
+    return shaped(view, layout.merged), shaped(flat, layout.places), layout
+
+
+def _read(view: Tensor, tensors: dict[int, Tensor]) -> Tensor:
+    """The elements that advanced indices pick."""
+    source, index, layout = _picking(view, tensors)
+    return shaped(take_along(source, index, layout.dim), layout.picked)
+
+
+def _update(view: Tensor, tensors: dict[int, Tensor], values: Tensor, combine: str) -> Update:
+    """A write of values that broadcast to the elements that advanced indices pick."""
+    target, index, (moved, source, _, dim, _, flat, picked) = _picking(view, tensors)
+    if values._data.shape != picked:
+        values = expanded(_fitted(values, picked), picked)
+    update = Update(target, index, shaped(values, flat), dim, combine)
+    if moved:
+        update.restore = lambda x: shaped(x, source).movedim(tuple(range(len(moved))), moved)
+    return update
 
 
 def _fitted(values: Tensor, shape: Shape) -> Tensor:
     """Drop leading dimensions of size 1, which an assignment allows."""
     if values._data.shape == shape:
         return values
-    extra = values.ndim - len(shape)
+    extra = values._data.ndim - len(shape)
     if extra > 0 and math.prod(values.shape[:extra]) == 1:
         values = values.reshape(values.shape[extra:])
     if common_shape("assignment", values._data.shape, shape) != shape:
@@ -202,12 +210,12 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     if type(key) is slice and shape:
         is_plain = key.step is None and type(key.start) in _BOUNDS and type(key.stop) in _BOUNDS
         return subscript(input, (key if is_plain else _normalise(key), ...))
-    if type(key) is Tensor and key.dtype is dtypes.int64 and shape:
-        return Picked.of(input, {0: key}).read()
+    if type(key) is Tensor and key._data.dtype is dtypes.int64.numpy and shape:
+        return _read(input, {0: key})
     if type(key) is tuple and (plain := _plain_key(key, shape)):
         return subscript(input, plain)
     view, tensors = _apply_basic(input, key)
-    return Picked.of(view, tensors).read() if tensors else view
+    return _read(view, tensors) if tensors else view
 
 
 @operator(names="Tensor.__setitem__")
@@ -221,12 +229,16 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         view.copy_(_fitted(values, view._data.shape))
         return
     (first, mask), *others = tensors.items()
-    if not others and mask.dtype is dtypes.bool_ and not values.ndim:
+    if not others and _is_mask(mask) and not values._data.ndim:
         # This needs no count of the mask, so it can be batched and compiled.
         mask = mask.reshape(*mask.shape, *(1,) * (view.ndim - first - mask.ndim))
         view.copy_(where(mask, values, view))
         return
-    Picked.of(view, tensors).update(values, "put").write(view)
+    _update(view, tensors, values, "put").write(view)
+
+
+def _is_index(item: Any) -> bool:
+    return item is None or isinstance(item, Tensor)
 
 
 @updating(METHOD, also="index_put_")
@@ -234,12 +246,10 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Update:
     """A copy after `copy[indices] = values` or, with `accumulate`, with every value added in."""
-    if not isinstance(indices, tuple | list) or not all(
-        x is None or isinstance(x, Tensor) for x in indices
-    ):
+    if not (isinstance(indices, (tuple, list)) and all(map(_is_index, indices))):
         raise TypeError("index_put: indices must be a tuple of tensors, one for each dim")
     promotion.same_dtype("index_put", input, values)
     view, tensors = _apply_basic(input, tuple([ALL if x is None else x for x in indices]))
     if not tensors:
         raise RuntimeError("index_put: needs at least one index tensor; use copy_() for the whole")
-    return Picked.of(view, tensors).update(values, "sum" if accumulate else "put")
+    return _update(view, tensors, values, "sum" if accumulate else "put")

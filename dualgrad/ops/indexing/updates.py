@@ -15,12 +15,13 @@ from dualgrad.core import dtypes
 from dualgrad.core.modes import quiet
 from dualgrad.core.shapes import resized
 from dualgrad.core.tensor import Tensor, storage_of
-from dualgrad.core.types import DType, Scalar
-from dualgrad.ops import forms, promotion, writes
+from dualgrad.core.types import Array, DType, Scalar
+from dualgrad.ops import forms, writes
 from dualgrad.ops.creation.factories import _full
 from dualgrad.ops.indexing import kernels
-from dualgrad.ops.indexing.gather import add_along, expanded, put_along, reduce_along
+from dualgrad.ops.indexing.gather import add_along, put_along, reduce_along
 from dualgrad.ops.keywords import numpy_keywords
+from dualgrad.ops.pointwise.comparison import maximum
 from dualgrad.ops.registry import Form, operator
 from dualgrad.ops.shape.views import _reshape, standalone
 
@@ -36,6 +37,12 @@ def identity(combine: str, dtype: DType) -> Scalar:
     if dtype is dtypes.bool_:
         return combine == "amin"
     return dtypes.iinfo(dtype).min if combine == "amax" else dtypes.iinfo(dtype).max
+
+
+def _apart(source: Tensor, target: Tensor) -> Array:
+    """The source's array, in memory that a write to the target leaves alone."""
+    array = source._data
+    return array.copy() if np.may_share_memory(array, target._data) else array
 
 
 @dataclass(slots=True)
@@ -70,10 +77,10 @@ class Update:
         if self.combine == "sum":
             return total
         shape = resized(index._data.shape, dim, target._data.shape[dim])
-        start, one = (promotion.convert(n, dtypes.int64) for n in (int(self.include_self), 1))
-        counted = add_along(expanded(start, shape), index, expanded(one, index._data.shape), dim)
-        count = counted.maximum(1)
-        return total / count if total.dtype.is_inexact else (total // count).to(total.dtype)
+        start = _full(shape, int(self.include_self), dtypes.int64)
+        count = maximum(add_along(start, index, _full(index._data.shape, 1, dtypes.int64), dim), 1)
+        dtype = total.dtype
+        return total / count if dtype.is_inexact else (total // count).to(dtype)
 
     def result(self, input: Tensor) -> Tensor:
         """An updated copy of the input."""
@@ -88,11 +95,10 @@ class Update:
         if not (direct and (target is input or np.may_share_memory(target._data, input._data))):
             return input.copy_(self.result(input))
         writes.check_writable(input)
-        data = values._data
+        array, places, data = target._data, _apart(index, input), _apart(values, input)
         if not self.include_self:
-            data = data.copy()  # It may be a part of the target.
-            kernels.update(target._data, index._data, self._identities()._data, self.dim, "put")
-        quiet().run(kernels.update, target._data, index._data, data, self.dim, self.combine)
+            kernels.update(array, places, self._identities()._data, self.dim, "put")
+        quiet().run(kernels.update, array, places, data, self.dim, self.combine)
         storage_of(input).written()
         return input
 
