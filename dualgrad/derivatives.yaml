@@ -162,9 +162,11 @@ atanh:
 # Special functions
 
 erf:
-  input: grad * (2 / pi**0.5 * exp(-input * input))
+  input: grad * (2 / pi**0.5 * bell(input))
 erfc:
-  input: grad * (-2 / pi**0.5 * exp(-input * input))
+  input: grad * (-2 / pi**0.5 * bell(input))
+bell:
+  input: grad * (-2 * (input * result))
 erfinv:
   input: grad * (pi**0.5 / 2 * exp(result * result))
 ndtri:

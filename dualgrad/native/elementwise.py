@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dualgrad.native import vector_math
+from dualgrad.native import vector_angles, vector_math
 from dualgrad.native.ir import BYTES, SCALARS, Value
 
 NATIVE_DTYPES = frozenset(map(np.dtype, SCALARS))
@@ -57,7 +56,7 @@ def _power(x: Value, exponent: float) -> Value:
     if exponent == -1:
         return 1 / x
     if exponent not in (1, 2, 3, 4):
-        return vector_math.from_libm("pow", x, x.code.constant(x.scalar, exponent))
+        return vector_math.pow(x, x.code.constant(x.scalar, exponent))
     return x if exponent == 1 else _power(x, exponent - 1) * x
 
 
@@ -81,17 +80,41 @@ def _logaddexp(a: Value, b: Value) -> Value:
     return maximum(a, b) + vector_math.log1p(vector_math.exp(-gap))
 
 
+def _floored(x: Value, y: Value) -> tuple[Value, Value]:
+    """`fmod`, and whether the quotient's floor is one below its whole part."""
+    left = vector_math.fmod(x, y)
+    return left, left.differs(0) & ((left < 0) ^ (y < 0))
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    left, is_below = _floored(x, y)
+    return is_below.select(left + y, left).intrinsic("copysign", y)
+
+
+def _floor_divide(x: Value, y: Value) -> Value:
+    left, is_below = _floored(x, y)
+    nearly = vector_math.in_double(lambda x, y, left: (x - left) / y, x, y, left)
+    nearly = is_below.select(nearly - 1, nearly)
+    whole = nearly.intrinsic("floor")
+    whole = (nearly - whole > 0.5).select(whole + 1, whole)
+    return y.equals(0).select(x / y, whole.intrinsic("copysign", x / y))
+
+
+def _shift_left(x: Value, places: Value) -> Value:
+    return places.compare("ult", 8 * BYTES[x.scalar]).select(x << places, 0)
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-#: These go lane by lane through the C library.
-LIBM = ["tan", "asinh", "acosh", "pow", "fmod"]
-_VECTORISED = ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "erfc", "sin", "cos"]
-_VECTORISED += ["exp2", "log2", "log10", "sinh", "cosh", "atanh", "asin", "acos", "atan", "atan2"]
-_VECTORISED += ["hypot", "nextafter"]
+#: The names whose code only goes lane by lane through the C library, whatever the dtype.
+LIBM: list[str] = []
+_ELEMENTARY = "exp expm1 exp2 log log1p log2 log10 pow sigmoid erf erfc bell hypot nextafter fmod"
+_ELEMENTARY += " sinh cosh tanh asinh acosh atanh binary_exponent"
+_CIRCULAR = "sin cos tan asin acos atan atan2"
 
-#: Each function with the NumPy kinds of operand that it takes.
+#: Each function with the NumPy kinds of operand that it takes, or "s" for singles alone.
 FUNCTIONS: dict[str, tuple[str, Callable[..., Value]]] = {
     "add": ("fib", lambda a, b: a | b if a.scalar == "i1" else a + b),
     "mul": ("fib", operator.mul),
@@ -114,25 +137,52 @@ FUNCTIONS: dict[str, tuple[str, Callable[..., Value]]] = {
     "bitwise_or": ("ib", operator.or_),
     "bitwise_xor": ("ib", operator.xor),
     "bitwise_not": ("ib", lambda x: x ^ -1),
+    "bitwise_left_shift": ("i", _shift_left),
+    "bitwise_right_shift": ("i", lambda x, n: x >> n.intrinsic("umin", 8 * BYTES[x.scalar] - 1)),
     "check_index": ("i", _check_index),
     "require": ("b", _require),
     "round": ("f", _intrinsic("roundeven")),
-    "signbit": ("f", lambda x: x.convert("bitcast", f"i{8 * BYTES[x.scalar]}") < 0),
+    "signbit": ("f", lambda x: vector_math.as_bits(x) < 0),
     "logaddexp": ("f", _logaddexp),
+    "remainder": ("f", _remainder),
+    "floor_divide": ("f", _floor_divide),
+    "ldexp": ("s", vector_math.ldexp),
     "rsqrt": ("f", lambda x: _power(x, -0.5)),
     **{name: ("f", _intrinsic(name)) for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
-    **{name: ("f", functools.partial(vector_math.from_libm, name)) for name in LIBM},
-    **{name: ("f", getattr(vector_math, name)) for name in _VECTORISED},
+    **{name: ("f", getattr(vector_math, name)) for name in _ELEMENTARY.split()},
+    **{name: ("f", getattr(vector_angles, name)) for name in _CIRCULAR.split()},
 }
+#: Roughly how many simple instructions a function is worth, if not one.
+_COSTS = {
+    "copy": 0,
+    **dict.fromkeys(["true_divide", "sqrt", "rsqrt", "power"], 7),
+    **dict.fromkeys(f"{_ELEMENTARY} {_CIRCULAR} logaddexp ldexp remainder".split(), 20),
+    **dict.fromkeys(["pow", "floor_divide"], 40),
+}
+#: For a primitive that has native code only for some parameters, whether it has for these.
+_CONDITIONS: dict[str, Callable[..., bool]] = {}
 
 
-def is_native(name: str, dtype: np.dtype[Any]) -> bool:
+def declare_native(
+    name: str,
+    kinds: str,
+    write: Callable[..., Value],
+    cost: int,
+    condition: Callable[..., bool] | None = None,
+) -> None:
+    """Add a primitive whose native code lives beside its kernel."""
+    FUNCTIONS[name], _COSTS[name] = (kinds, write), cost
+    if condition:
+        _CONDITIONS[name] = condition
+
+
+def is_native(name: str, dtype: np.dtype[Any], params: Sequence[Any] = ()) -> bool:
     """Whether a primitive has native code for operands of this dtype."""
-    return name == "cast" or (name in FUNCTIONS and dtype.kind in FUNCTIONS[name][0])
+    kinds = FUNCTIONS[name][0] if name in FUNCTIONS else ""
+    fits = name == "cast" or dtype.kind in kinds or ("s" in kinds and dtype == np.float32)
+    return fits and (name not in _CONDITIONS or (bool(params) and _CONDITIONS[name](*params)))
 
 
 def cost_of(name: str) -> int:
     """Roughly how many simple instructions a function is worth."""
-    if name in (*LIBM, *_VECTORISED, "logaddexp"):
-        return 20
-    return 7 if name in ("true_divide", "sqrt", "rsqrt", "power") else int(name != "copy")
+    return _COSTS.get(name, 1)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import dualgrad as dg
 from dualgrad.native import jit
 from dualgrad.native.kernel import Target
+from dualgrad.ops.special.normal import bell
 from tests.helpers import assert_close, in_numpy
 
 HOST = jit.host()
@@ -73,6 +74,7 @@ def exactly(name, x):
     [
         *("exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sqrt", "erf", "erfc"),
         *("sin", "cos", "asin", "acos", "atan", "sinh", "cosh", "tanh", "atanh"),
+        *("tan", "asinh", "acosh"),
     ],
 )
 def test_vector_math_is_within_4_ulp(name, dtype, target):
@@ -89,10 +91,16 @@ def test_vector_math_is_within_4_ulp(name, dtype, target):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("name", "ulps"), [("atan2", 4), ("hypot", 4), ("nextafter", 0)])
+@pytest.mark.parametrize(
+    ("name", "ulps"),
+    [
+        *(("atan2", 4), ("hypot", 4), ("nextafter", 0), ("pow", 2)),
+        *(("fmod", 0), ("remainder", 0), ("floor_divide", 2)),
+    ],
+)
 def test_vector_math_of_two_operands(name, ulps, dtype, target):
     values = every_kind_of_float(dtype)
-    few = np.concatenate([values[::700], values[-6:], -values[-6:]])
+    few = np.concatenate([values[::700], values[-6:], -values[-6:], np.arange(-4, 8, dtype=dtype)])
     x, y = (each.ravel() for each in np.meshgrid(few, few))
     got = native(getattr(dg, name), dg.from_numpy(x), dg.from_numpy(y)).numpy()
     with np.errstate(all="ignore"):
@@ -101,6 +109,33 @@ def test_vector_math_of_two_operands(name, ulps, dtype, target):
     assert (np.isnan(got) != numbers).all()
     np.testing.assert_array_max_ulp(got[numbers], want[numbers], ulps)
     assert (np.signbit(got) == np.signbit(want))[numbers].all()
+
+
+def test_bell_curve_is_within_4_ulp(target):
+    x = every_kind_of_float(np.float32)
+    got, exact = native(bell, dg.from_numpy(x)).numpy(), np.exp(-np.square(x, dtype=np.float64))
+    assert not (np.abs(got - exact) > 4 * np.spacing(exact.astype(np.float32))).any()
+    assert (np.isnan(got) == np.isnan(x)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_binary_exponents(dtype, target):
+    x = every_kind_of_float(dtype)
+    mantissa, exponent = native(dg.frexp, dg.from_numpy(x))
+    np.testing.assert_array_equal([mantissa.numpy(), exponent.numpy()], np.frexp(x))
+
+
+def test_singles_are_scaled_exactly(target):
+    x = dg.from_numpy(every_kind_of_float(np.float32)[::99].copy())
+    powers = dg.tensor([-math.inf, -1e9, -280, -130, -1, 0, 7, 130, 280, 1e9, math.inf])[:, None]
+    np.testing.assert_array_equal(native(dg.ldexp, x, powers), plain(dg.ldexp, x, powers))
+
+
+@pytest.mark.parametrize("dtype", [dg.int32, dg.int64])
+@pytest.mark.parametrize("shift", [dg.bitwise_left_shift, dg.bitwise_right_shift])
+def test_shifts_by_any_count(shift, dtype, target):
+    x, places = dg.tensor([[-77], [0], [5]], dtype=dtype), dg.arange(-3, 70, dtype=dtype)
+    assert native(shift, x, places).equal(plain(shift, x, places))
 
 
 def test_whole_powers_and_logarithms_are_exact():

@@ -72,28 +72,12 @@ def _refuse_zero(name: str, divisor: Array) -> None:
         raise RuntimeError(f"{name}: ZeroDivisionError: an integer was divided by zero")
 
 
-def _whole_quotient(input: Array, other: Array, rounding: np.ufunc) -> Array | None:
-    """The exact quotient of many singles, in double precision. NumPy's own way is scalar code."""
-    if input.dtype != np.float32 or input.size < 512 or not other.size:
-        return None
-    quotient: Array = np.divide(input, other, dtype=np.float64)
-    if quotient.min() > -(2**22) and quotient.max() < 2**22 and np.isfinite(other).all():
-        return rounding(quotient, quotient)
-    return None
-
-
-def _left_over(input: Array, other: Array, quotient: Array, sign: Array) -> Array:
-    quotient *= other
-    return np.copysign((input - quotient).astype(input.dtype), sign)
-
-
 @operator(ELEMENTWISE, symbol="floordiv")
 @primitive(REAL)
 def floor_divide(input: Array, other: Array) -> Array:
     """The quotient rounded towards minus infinity."""
     _refuse_zero("floor_divide", other)
-    quotient = _whole_quotient(input, other, np.floor)
-    return input // other if quotient is None else quotient.astype(input.dtype)
+    return input // other
 
 
 @operator(ELEMENTWISE, symbol="mod")
@@ -101,8 +85,7 @@ def floor_divide(input: Array, other: Array) -> Array:
 def remainder(input: Array, other: Array) -> Array:
     """What `floor_divide` leaves over, which has the sign of `other`."""
     _refuse_zero("remainder", other)
-    quotient = _whole_quotient(input, other, np.floor)
-    return input % other if quotient is None else _left_over(input, other, quotient, other)
+    return input % other
 
 
 @operator(ELEMENTWISE)
@@ -110,8 +93,7 @@ def remainder(input: Array, other: Array) -> Array:
 def fmod(input: Array, other: Array) -> Array:
     """What division rounded towards zero leaves over, which has the sign of `input`."""
     _refuse_zero("fmod", other)
-    quotient = _whole_quotient(input, other, np.trunc)
-    return np.fmod(input, other) if quotient is None else _left_over(input, other, quotient, input)
+    return np.fmod(input, other)
 
 
 @operator(ELEMENTWISE | FOREACH, names="div divide", symbol="div")

@@ -30,6 +30,12 @@ def erfc(input: Array) -> Array:
     return scipy_special("erfc")(input)
 
 
+@primitive(FLOATING)
+def bell(input: Array) -> Array:
+    """`exp(-input ** 2)`. As the slope of `erf` or `erfc`, its native code shares their work."""
+    return np.exp(-np.square(input, dtype=np.float64)).astype(input.dtype)
+
+
 def _erfcx_upwards(x: Array, order: int) -> Array:
     """By the recurrence `f[n + 1] = 2 x f[n] + 2 n f[n - 1]`, which cancels for large x."""
     before = scipy_special("erfcx")(x)
