@@ -79,6 +79,10 @@ class Strided:
         strides = [*self.strides[:dim], size.code.constant("i64", BYTES[self.scalar])]
         return replace(self, shape=[*self.shape[:dim], size], strides=strides)
 
+    def transposed(self) -> Strided:
+        """With the dimensions in reverse."""
+        return replace(self, shape=self.shape[::-1], strides=self.strides[::-1])
+
     def broadcast(self, shape: Sequence[Value]) -> Strided:
         """Repeated along the dimensions of size 1, to fill a shape of as many."""
         strides = []

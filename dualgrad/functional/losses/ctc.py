@@ -22,7 +22,8 @@ from dualgrad.functional.common import floating, narrowed, reduced, widened
 from dualgrad.functional.samples import Samples
 from dualgrad.native.elementwise import FUNCTIONS
 from dualgrad.native.ir import Value
-from dualgrad.native.loops import Strided, loops, refuse_unless_below, span, when
+from dualgrad.native.loops import Strided, loops, refuse_unless_below, shared, span, together, when
+from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota
@@ -64,7 +65,7 @@ def _sum_paths(
     def behind(row: Strided, s: Value, move: int, allowed: Value) -> Value:
         return allowed.select(row[(s - move).intrinsic("smax", 0)], -math.inf)
 
-    for n in span(states.shape[0]):
+    for n in shared(states.shape[0], paths.shape[1] * paths.shape[2] * 20):
         state, table = states.at(n), paths.at(n)
         last = (2 * lengths[n]).intrinsic("smin", states.shape[1] - 1)
         refuse_unless_below(frames[n], log_probs.shape[0] + 1)
@@ -72,7 +73,7 @@ def _sum_paths(
             refuse_unless_below(state[s], log_probs.shape[2])
         for t in span(frames[n]):
             before, after, emitted = table.at(t), table.at(t + 1), log_probs.at(t).at(n)
-            for s in span(last + 1):
+            for s in together(last + 1):
                 moves = before[s], behind(before, s, 1, s > 0), behind(before, s, 2, skips.at(n)[s])
                 after[s] = _log_of_sum(*moves) + emitted[state[s]]
         final = table.at(frames[n])
@@ -111,7 +112,7 @@ def alignment_paths(
 @loops
 def _flow(shares: Strided, sums: Strided, *, backward: bool) -> None:
     count, frames, _, size = shares.shape
-    for n in span(count):
+    for n in shared(count, frames * size * 6):
         for step in span(frames):
             t = frames - 1 - step if backward else step
             early, late = sums.at(n).at(t), sums.at(n).at(t + 1)
@@ -197,5 +198,5 @@ def ctc_loss(
     if zero_infinity:
         losses = where(losses == math.inf, 0, losses)
     if reduction == "mean":
-        losses = losses / lengths.maximum(1)
+        losses = losses / promotion.convert(lengths, losses.dtype).maximum(1)
     return narrowed(reduced("ctc_loss", losses if batched else losses[0], reduction), log_probs)

@@ -16,7 +16,8 @@ from dualgrad.core.types import Array, DType, Shape
 from dualgrad.functional.common import floating
 from dualgrad.functional.samples import Samples
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
-from dualgrad.native.loops import Strided, loops, span
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import LANES, Strided, filled, loops, shared, span, together, when
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.tables import table
@@ -128,24 +129,55 @@ def _taps(numbers: Tensor, sampling: _Sampling, *axes: Any) -> tuple[Tensor, Ten
 _OUTPUT, _INPUT, _WEIGHTS = range(3)
 
 
+def _pixel(plane: Strided, place: Value) -> Value:
+    """Zero outside the plane."""
+    inside = place.compare("ult", plane.shape[0])
+    value = plane[inside.select(place, 0)]
+    return inside.splat(value.lanes).select(value, 0)
+
+
+def _fill_output(places: Strided, output: Strided, input: Strided, weights: Strided) -> None:
+    def blended(planes: Strided, place: Strided, weight: Strided) -> Value:
+        def add(tap: Value, total: Value) -> list[Value]:
+            return [total + _pixel(planes, place[tap]) * weight[tap]]
+
+        return place.start.code.loop(0, place.shape[0], add, [filled(0, output, LANES)])[0]
+
+    for channels in together(input.shape[0]):
+        results, planes = output.at(channels), input.at(channels)
+        for p in span(places.shape[0]):
+            results[p] = blended(planes, places.at(p), weights.at(p))
+
+
+def _fill_input(places: Strided, output: Strided, input: Strided, weights: Strided) -> None:
+    for channels in together(input.shape[0]):
+        results, planes = output.at(channels), input.at(channels)
+        for p in span(places.shape[0]):
+            result, place, weight = results[p], places.at(p), weights.at(p)
+            for tap in span(place.shape[0]):
+                with when((own := place[tap]).compare("ult", planes.shape[0])):
+                    planes.at(own).add(result * weight[tap])
+
+
+def _fill_weights(places: Strided, output: Strided, input: Strided, weights: Strided) -> None:
+    def product(p: Value, place: Value) -> Value:
+        def add(channel: Value, total: Value) -> list[Value]:
+            return [total + _pixel(input.at(channel), place) * output.at(channel)[p]]
+
+        return p.code.each(0, input.shape[0], add, [filled(0, weights)])[0]
+
+    for p in span(places.shape[0]):
+        for tap in span(places.shape[1]):
+            weights.at(p)[tap] = product(p, places.at(p)[tap])
+
+
 @loops
-def _add_products(index: Strided, *parts: Strided, part: int) -> None:
+def _fill(index: Strided, *parts: Strided, part: int) -> None:
+    """A sample's places and weights are seen with a row for each point."""
     output, input, weights = (parts[(each - part) % 3].merged(2) for each in range(3))
-    index = index.merged(2)
-    (count, channels, pixels), (_, taps, points) = input.shape, index.shape
-    for n in span(count):
-        for channel in span(channels):
-            result, plane = output.at(n).at(channel), input.at(n).at(channel)
-            for tap in span(taps):
-                weight, places = weights.at(n).at(tap), index.at(n).at(tap)
-                for p in span(points):
-                    inside = (place := places[p]).compare("ult", pixels)
-                    pixel = plane.at(inside.select(place, 0))
-                    if part == _INPUT:
-                        pixel.add(inside.select(result[p] * weight[p], 0))
-                    else:
-                        total, factor = (result, weight) if part == _OUTPUT else (weight, result)
-                        total.at(p).add(inside.select(pixel.value(), 0) * factor[p])
+    index, fill = index.merged(2), (_fill_output, _fill_input, _fill_weights)[part]
+    for n in shared(index.shape[0], input.shape[1] * index.shape[1] * index.shape[2]):
+        fill(index.at(n).transposed(), output.at(n), input.at(n), weights.at(n).transposed())
 
 
 @primitive(Samples())
@@ -157,7 +189,7 @@ def _blend(first: Array, second: Array, index: Array, part: int, shape: Shape) -
     """
     result = np.zeros((len(index), *shape), first.dtype)
     index, first, second = map(np.ascontiguousarray, (index, first, second))
-    _add_products(index, result, first, second, part=part)
+    _fill(index, result, first, second, part=part)
     return result
 
 

@@ -35,14 +35,16 @@ from dualgrad.functional.spatial.maxima import maxima_among
 from dualgrad.functional.spatial.sliding import PLANES, lowest, window_argmax, window_starts
 from dualgrad.native.ir import Value
 from dualgrad.native.loops import Strided, converted, loops, span
+from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import tensor
-from dualgrad.ops.creation.factories import zeros
+from dualgrad.ops.creation.factories import _full
 from dualgrad.ops.creation.tables import table
-from dualgrad.ops.indexing.gather import checked_index, cropped, put_along, take_along
+from dualgrad.ops.indexing.gather import checked_index, cropped, put_along, shaped, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
 from dualgrad.ops.pointwise.comparison import maximum, where
 from dualgrad.ops.random.basic import rand
 from dualgrad.ops.shape.splitting import ALL, along, subscript
+from dualgrad.ops.shape.views import standalone
 
 Ratios = float | Sequence[float]
 #: The maxima, or a pair of them and their indices. A union would make every caller narrow it.
@@ -52,12 +54,12 @@ Pooled = Any
 def _planes(input: Tensor, rank: int) -> Tensor:
     """A matrix with a row for each channel of each sample."""
     shape = input._data.shape
-    return input.reshape(math.prod(shape[:-rank]), math.prod(shape[-rank:]))
+    return shaped(input, (math.prod(shape[:-rank]), math.prod(shape[-rank:])))
 
 
 def _at(input: Tensor, indices: Tensor, rank: int) -> Tensor:
     values = take_along(_planes(input, rank), _planes(indices, rank), 1)
-    return values.reshape(indices._data.shape)
+    return standalone(shaped(values, indices._data.shape))
 
 
 @fused(PLANES)
@@ -83,7 +85,8 @@ def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
 def _pool_among(input: Tensor, ranges: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
     ndim = input._data.ndim
     values, indices = maxima_among(input, ranges, tuple(range(ndim - len(counts), ndim)), counts)
-    return values.clone(), indices  # The tape holds both results, and values may be overwritten.
+    # The tape holds both results, and the values may be overwritten.
+    return values.clone() if carries_derivative(values) else values, indices
 
 
 def _joined(axes: Iterable[tuple[Array, Array, int]], leading: int) -> Array:
@@ -120,13 +123,15 @@ def max_pool(
     window = pooling_window(name, rank, kernel_size, stride, padding, dilation)
     counts = window.counts(name, size, ceil_mode)
     eager, indices = current_mode().eager, None
-    if eager and input._data.size < PLANES.least:  # Too little to repay laying out the windows.
+    is_large = eager and input._data.size >= PLANES.least
+    alone = is_large and not (return_indices or ceil_mode or carries_derivative(input))
+    if alone and _is_simple(window):
+        values = _maxima_alone(input, window, counts)
+    elif eager and not (is_large and PLANES.dims(input, window, counts)):
         ranges = _sliding_ranges(size, window, counts, input._data.ndim - rank)
         values, indices = _pool_among(input, ranges, counts)
     elif return_indices:
         values = _at(input, indices := window_argmax(input, window, counts), rank)
-    elif eager and not (ceil_mode or carries_derivative(input)) and _is_simple(window):
-        values = _maxima_alone(input, window, counts)
     else:
         values = _maxima(input, window, counts)
     for axis, (length, step) in enumerate(zip(size, window.dilation, strict=True)):
@@ -257,11 +262,12 @@ def max_unpool(
                 f"{name}: output_size {given} must end in {rank} sizes that differ from {usual} "
                 f"by less than the stride {window.stride}"
             )
-    if indices.shape != input.shape or min(size) < 0:
+    if indices._data.shape != input._data.shape or min(size) < 0:
         raise RuntimeError(
             f"{name}: cannot put values of shape {input._data.shape} at indices of shape "
             f"{indices._data.shape} in planes of size {size}; pass what max_pool{rank}d gave"
         )
     places = checked_index(name, _planes(indices, rank), math.prod(size), error=RuntimeError)
-    blank = zeros(len(places), math.prod(size), dtype=input.dtype)
-    return put_along(blank, places, _planes(input, rank), 1).reshape(*input.shape[:-rank], *size)
+    check_fits(name, shape := input._data.shape[:-rank] + size, input.dtype)
+    blank = _full((places._data.shape[0], math.prod(size)), 0, input.dtype)
+    return standalone(shaped(put_along(blank, places, _planes(input, rank), 1), shape))

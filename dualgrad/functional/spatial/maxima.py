@@ -2,19 +2,22 @@
 
 Along each axis, a window is a range: its first position, its number of taps, and their step. A
 table of ranges has shape (..., sum(counts), 3), with those of one axis after another. Its leading
-dimensions are the input's, or have size 1.
+dimensions are the input's, or have size 1. Only the first positions may differ between planes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import math
+from collections.abc import Sequence
+from operator import mul
 
 import numpy as np
 
 from dualgrad.core import dtypes
 from dualgrad.core.types import Array, Shape
 from dualgrad.native.ir import Value
-from dualgrad.native.loops import Strided, loops, span, when
+from dualgrad.native.loops import LANES, Strided, filled, loops, span, together
 from dualgrad.ops.families import MOVING
 from dualgrad.ops.registry import primitive
 
@@ -22,60 +25,61 @@ from dualgrad.ops.registry import primitive
 _Taps = Sequence[Value]
 
 
-def _scan(
-    plane: Strided, window: Sequence[_Taps], flat: Value | int
-) -> Iterator[tuple[Value, Value]]:
-    """Loop over a window's elements and their flat indices."""
+def _scan(plane: Strided, window: Sequence[_Taps], flat: Value, *best: Value) -> Sequence[Value]:
+    """The best value and its flat index, after a look at a window's elements."""
     if not window:
-        assert isinstance(flat, Value)
-        yield plane.value(), flat
-        return
-    first, taps, step = window[0]
-    for tap in span(taps):
-        position = first + tap * step
-        yield from _scan(plane.at(position), window[1:], plane.shape[0] * flat + position)
+        new, (old, place) = plane.value(), best
+        wins = new.compare("ugt", old) & old.equals(old) if new.is_float else new > old
+        return wins.select(new, old), wins.select(flat, place)
+    (first, taps, step), *rest = window
+    start = plane.shape[0] * flat
+
+    def look(tap: Value, *so_far: Value) -> Sequence[Value]:
+        position = tap * step + first
+        return _scan(plane.at(position), rest, start + position, *so_far)
+
+    return taps.code.loop(0, taps, look, best)
 
 
-def _pool_plane(
-    plane: Strided,
-    ranges: Strided,
-    values: Strided,
-    indices: Strided,
-    row: Value | int,
-    window: list[_Taps],
+@loops
+def _find_maxima(
+    input: Strided, ranges: Strided, values: Strided, indices: Strided, *, alike: bool
 ) -> None:
-    """Loop over the axes that `window` still lacks, whose ranges start at `row`."""
-    if values.shape:
-        for i in span(count := values.shape[0]):
-            taps = [ranges.at(i + row)[field] for field in range(3)]
-            _pool_plane(plane, ranges, values.at(i), indices.at(i), count + row, [*window, taps])
-        return
-    indices.set(indices.start.code.constant("i64", -1))
-    for value, flat in _scan(plane, window, 0):
-        best = values.value()
-        wins = (value > best) | (value.differs(value) & best.equals(best))
-        with when(wins | (indices.value() < 0)):
-            values.set(value)
-            indices.set(flat)
+    """Each has one leading dimension. If the planes' ranges are `alike`, there is one table."""
+    zero = filled(0, indices)
+    least = -math.inf if input.scalar != "i64" else -(2**63)
 
+    def pool(row: Value, window: list[_Taps], values: Strided, indices: Strided) -> None:
+        """Loop over the axes that `window` still lacks, whose ranges start at `row`."""
+        if values.shape:
+            for i in span(count := values.shape[0]):
+                common = ranges.at(0).at(row + i)
+                taps = own.at(row + i)[0], common[1], common[2]
+                pool(row + count, [*window, taps], values.at(i), indices.at(i))
+            return
+        corner = zero
+        for length, (first, _, _) in zip(planes.shape, window, strict=True):
+            corner = corner * length + first
+        best = _scan(planes, window, zero, filled(least, values, LANES), corner.splat(LANES))
+        values.set(best[0])
+        indices.set(best[1])
 
-def _pool_planes(input: Strided, ranges: Strided, values: Strided, indices: Strided) -> None:
-    if len(ranges.shape) == 2:
-        _pool_plane(input, ranges, values, indices, 0, [])
-        return
-    for i in span(input.shape[0]):
-        own = ranges.at(ranges.shape[0].equals(1).select(0, i))
-        _pool_planes(input.at(i), own, values.at(i), indices.at(i))
-
-
-_find_maxima = loops(_pool_planes)
+    for some in together(input.shape[0], functools.reduce(mul, input.shape[1:]) * LANES):
+        planes, own = input.at(some), ranges.at(0 if alike else some)
+        pool(zero, [], values.at(some), indices.at(some))
 
 
 @primitive(MOVING)
 def maxima_among(input: Array, ranges: Array, dims: Shape, counts: Shape) -> tuple[Array, Array]:
     """The first maximum or NaN of each window in the last dimensions, and its flat index there."""
     wide = dtypes.working(input.dtype) if input.dtype.kind in dtypes.FLOATING else np.int64
-    shape = input.shape[: dims[0]] + counts
-    values, indices = np.zeros(shape, wide), np.empty(shape, np.int64)
-    _find_maxima(input.astype(wide, copy=False), ranges, values, indices)
-    return values.astype(input.dtype, copy=False), indices
+    leading, size, table = input.shape[: dims[0]], input.shape[dims[0] :], ranges.shape[-2:]
+    count, alike = math.prod(leading), ranges.size == 3 * table[0]
+    if not alike and ranges.shape[:-2] != leading:
+        ranges = np.broadcast_to(ranges, leading + table)
+    values, indices = np.empty((count, *counts), wide), np.empty((count, *counts), np.int64)
+    if values.size:
+        planes = input.astype(wide, copy=False).reshape(count, *size)
+        _find_maxima(planes, ranges.reshape(-1, *table), values, indices, alike=alike)
+    shape = leading + counts
+    return values.astype(input.dtype, copy=False).reshape(shape), indices.reshape(shape)

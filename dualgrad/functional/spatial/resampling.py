@@ -13,14 +13,17 @@ from dualgrad.core import dtypes
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.types import Array
 from dualgrad.functional.spatial.arguments import is_finite
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import LANES, Strided, filled, loops, span, together
 from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.indexing import kernels
 from dualgrad.ops.registry import primitive
 
 #: For each result, a row of positions in the input and a row of their weights. Weights broadcast,
 #: and a position whose weight is 0 is never read.
 Taps = tuple[Array, Array]
-#: Up to this many elements, BLAS on the whole matrix beats skipping its zeros.
-_DENSE = 256 * 256
+#: For a matrix of up to `_DENSE` elements and an input of over `_FEW`, BLAS beats skipping zeros.
+_DENSE, _FEW = 256 * 256, 1024
 #: Up to this many, one matrix for all the axes beats one for each.
 _JOINT = 2048
 #: Matrices up to this length are kept between calls.
@@ -42,6 +45,26 @@ class AxisMap(NamedTuple):
         positions, weights = np.broadcast_arrays(*self.rule(self.size, self.length, *self.options))
         used = weights != 0
         return used.nonzero()[0], positions[used], weights[used]
+
+
+@loops
+def _multiply(
+    starts: Strided, columns: Strided, weights: Strided, input: Strided, result: Strided
+) -> None:
+    """A sparse matrix times the middle dimension. The first should be the longer of the others."""
+
+    def row_times(lanes: Strided, row: Value) -> Value:
+        def add(term: Value, total: Value) -> list[Value]:
+            return [total + lanes[columns[term]] * weights[term]]
+
+        return row.code.each(starts[row], starts[row + 1], add, [filled(0, result, LANES)])[0]
+
+    for some in together(input.shape[0], columns.shape[0] * input.shape[2] * LANES):
+        sources, targets = (x.at(some).transposed() for x in (input, result))
+        for i in span(sources.shape[0]):
+            source, target = sources.at(i), targets.at(i)
+            for row in span(target.shape[0]):
+                target[row] = row_times(source, row)
 
 
 class _Matrix:
@@ -71,26 +94,36 @@ class _Matrix:
         return matrix
 
     @functools.cached_property
-    def sparse(self) -> Any:
-        import scipy.sparse
+    def sparse(self) -> tuple[Array, Array, Array]:
+        """Where each row's terms start, and their columns and values."""
+        order = self.places[0].argsort(kind="stable")
+        starts = self.places[0][order].searchsorted(np.arange(self.shape[0] + 1))
+        return starts, self.places[1][order], self.values.real[order]
 
-        return scipy.sparse.csr_array((self.values, self.places), self.shape)
+    def _skipping_zeros(self, stack: Array) -> Array:
+        if stack.dtype.kind == "c":
+            pairs = np.ascontiguousarray(stack).view(self.values.real.dtype)
+            return self._skipping_zeros(pairs).view(stack.dtype)
+        before, _, after = stack.shape
+        result = np.empty((before, self.shape[0], after), stack.dtype)
+        _multiply(*self.sparse, *((stack, result) if before >= after else (stack.T, result.T)))
+        return result
 
     def apply(self, input: Array, dim: int) -> Array:
         before, after = input.shape[:dim], input.shape[dim + len(self.lengths) :]
         stack = input.reshape(math.prod(before), self.shape[1], math.prod(after))
         if self.selects:
-            result = stack.take(self.places[1], 1)
-        # The dense matrix's zeros would spread an infinity or a NaN along the whole axis.
+            rows = stack if after else stack[..., 0]
+            result = kernels.take(rows, self.places[1].reshape((1, -1, 1)[: rows.ndim]), 1)
         elif (
-            input.dtype.kind in dtypes.INEXACT
+            input.size > _FEW
+            and input.dtype.kind in dtypes.INEXACT
             and math.prod(self.shape) <= _DENSE
-            and is_finite(stack)
+            and is_finite(stack)  # The zeros would spread an infinity or a NaN along the axis.
         ):
             result = _product(self.dense, stack) if after else _product(stack[..., 0], self.dense.T)
         else:
-            columns = stack.swapaxes(0, 1).reshape(self.shape[1], -1)
-            result = (self.sparse @ columns).reshape(self.shape[0], len(stack), -1).swapaxes(0, 1)
+            result = self._skipping_zeros(stack)
         return result.reshape(before + self.lengths + after)
 
 
@@ -101,6 +134,9 @@ def _stages(
     if math.prod([axis.size * axis.length for axis in maps]) <= _JOINT:
         return [(-len(maps), _Matrix(maps, transposed, dtype))]
     stages = [(dim, _Matrix((x,), transposed, dtype)) for dim, x in enumerate(maps, -len(maps))]
+    is_short = math.prod([matrix.shape[0] for _, matrix in stages]) <= _CACHED
+    if is_short and all(matrix.selects for _, matrix in stages):
+        return [(-len(maps), _Matrix(maps, transposed, dtype))]
     # The last axis costs most per element, so it gets its turn while the array is smallest.
     rows, columns = stages[0][1].shape
     return stages[::-1] if rows > columns else stages
