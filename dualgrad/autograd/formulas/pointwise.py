@@ -9,7 +9,7 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.elementary import hypot
 from dualgrad.ops.special.kernels import nth_derivative
-from dualgrad.ops.special.normal import erfcx, erfcx_derivatives
+from dualgrad.ops.special.normal import ERFCX, erfcx
 
 
 def _factors_of_one_minus_square(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,7 +65,7 @@ def normal_density_over_integral(x: Tensor, log_integral: Tensor) -> Tensor:
     """On the left both underflow. There the ratio is `-x` plus a small term that `erfcx` gives."""
     left, root = x < 0, math.sqrt(0.5)
     z = where(left & (x > -math.inf), x, 0) * -root
-    small = where(x > -math.inf, nth_derivative(z, erfcx_derivatives, 1) / erfcx(z), 0)
+    small = where(x > -math.inf, nth_derivative(z, ERFCX, 1) / erfcx(z), 0)
     right = where(left, 0, x)
     plain = (-0.5 * right * right - where(left, 0, log_integral)).exp() / math.sqrt(2 * math.pi)
     return where(left, -x - root * small, plain)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from dualgrad.core.types import Array
+from dualgrad.native.lanes import on_threads
 from dualgrad.ops.families import BITWISE, Pointwise
 from dualgrad.ops.registry import ELEMENTWISE, operator, primitive
 
 _bitwise = primitive(BITWISE, differentiable=False)
 _integral = primitive(Pointwise("iu"), differentiable=False)
+#: About how many cycles one greatest common divisor takes.
+_EUCLID = 40
 
 
 @operator(ELEMENTWISE, symbol="and")
@@ -58,11 +61,12 @@ def bitwise_right_shift(input: Array, other: Array) -> Array:
 @_integral
 def gcd(input: Array, other: Array) -> Array:
     """The greatest common divisor of each pair of elements."""
-    return np.gcd(input, other)
+    return on_threads(np.gcd, input.dtype, _EUCLID)(input, other)
 
 
 @operator(ELEMENTWISE)
 @_integral
 def lcm(input: Array, other: Array) -> Array:
     """The least common multiple of each pair of elements."""
-    return np.abs(np.lcm(input, other))  # A product that wraps around may be negative.
+    # A product that wraps around may be negative.
+    return np.abs(on_threads(np.lcm, input.dtype, _EUCLID)(input, other))

@@ -8,8 +8,11 @@ import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.native.ir import Value
+from dualgrad.native.vector_math import exp
 from dualgrad.ops.registry import OUT, operator
-from dualgrad.ops.special.kernels import piecewise, real_function, scipy_special
+from dualgrad.ops.special.fits import either, fitted, tail, wave
+from dualgrad.ops.special.kernels import Smooth, piecewise, real_function, scipy_special
 
 
 def _airy_near(x: Array, order: int) -> Array:
@@ -36,7 +39,36 @@ def _airy_derivatives(x: Array, order: int) -> Array:
     return values[-1]
 
 
+def _airy_natively(x: Value, order: int) -> Value:
+    """Away from 0, Ai and its slope are Bessel functions of index 1/3 and 2/3."""
+    left, right, index = -4.5, 2.5, (order + 1) / 3
+
+    def far() -> Value:
+        size = x.intrinsic("fabs")
+        root = size.intrinsic("sqrt")
+        phase, turn = size * root * (2 / 3), (-1j if order else 1j) ** (1 / 3)
+
+        def waving() -> Value:
+            start = 2 / 3 * (-left) ** 1.5
+            return wave(phase, lambda t: turn * scipy_special("hankel1e")(index, t), start)
+
+        def fading() -> Value:
+            scaled = tail(phase, lambda t: scipy_special("kve")(index, t), 2 / 3 * right**1.5)
+            return scaled * exp(-phase) * ((-1) ** order / math.pi)
+
+        value = either(x < 0, waving, fading) * (size if order else root) / math.sqrt(3)
+        return (x if order else size).equals(math.inf).select(0, value)
+
+    def near() -> Value:
+        return fitted(x, lambda t: _airy_near(t, order), left, right, 31)
+
+    return either((x > left) & (x < right), near, far)
+
+
+_AIRY = Smooth(_airy_derivatives, _airy_natively)
+
+
 @operator(OUT, names="special.airy_ai")
 def airy_ai(input: Tensor) -> Tensor:
     """Airy's function Ai."""
-    return real_function("airy_ai", input, _airy_derivatives)
+    return real_function("airy_ai", input, _AIRY)

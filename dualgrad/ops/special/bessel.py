@@ -11,14 +11,16 @@ import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
-from dualgrad.ops.pointwise.natively import natively
+from dualgrad.native.ir import Value
+from dualgrad.native.vector_math import exp, log, polynomial
 from dualgrad.ops.registry import ELEMENTWISE, OUT, operator
-from dualgrad.ops.special.kernels import fit, piecewise, polynomial, real_function, scipy_special
+from dualgrad.ops.special.fits import either, tail, wave
+from dualgrad.ops.special.kernels import Smooth, piecewise, real_function, scipy_special
 
 #: Beyond this point, this many terms of Hankel's expansion reach double precision.
 _FAR, _TERMS = 25.0, 26
-#: From this many elements a fit pays for its call.
-_MANY = 256
+#: In native code, this many terms of the power series serve up to these points.
+_NEAR_TERMS, _NEAR = 20, {"j": 5.0, "y": 5.0, "i": 10.0, "k": 4.0}
 #: The weights of Z[v - 1] and Z[v + 1] in twice the derivative of Z[v].
 _NEIGHBOURS = {"j": (1, -1), "y": (1, -1), "i": (1, 1), "k": (-1, -1)}
 #: The exponential that scales a modified function is exp(rate * x).
@@ -32,8 +34,6 @@ class Bessel:
     kind: str
     index: int
     scaled: bool = False
-    #: Whether the operand has at most single precision, in which a fit serves for I.
-    single: bool = False
 
     def __call__(self, x: Array, order: int) -> Array:
         if self.kind in "yk":
@@ -51,8 +51,6 @@ class Bessel:
 
     def _member(self, index: int, x: Array) -> Array:
         suffix = "e" if self.scaled else ""
-        if index < 2 and self.single and x.size >= _MANY:
-            return _fitted_i(x, index=index, scaled=self.scaled)
         if index < 2:
             return scipy_special(f"{self.kind}{index}{suffix}")(x)
         if self.kind in "ji":
@@ -89,29 +87,72 @@ class Bessel:
         wave: Array = np.where(x == np.inf, 0, series * np.exp(1j * x))
         return wave.real.copy() if self.kind == "j" else wave.imag.copy()
 
+    def natively(self, x: Value, order: int) -> Value:
+        """See `Smooth.natively`."""
+        size = x if self.kind in "yk" else x.intrinsic("fabs")
+        is_near = size < _NEAR[self.kind]
+        value = either(is_near, lambda: self._series(size, order), lambda: self._tail(size, order))
+        with np.errstate(all="ignore"):
+            value = x.equals(0).select(self(np.zeros(1), order)[0], value)
+        is_odd = self.kind in "ji" and (self.index + order) % 2
+        return (x < 0).select(-value, value) if is_odd else value
 
-_bessel = cache(Bessel)
+    def _series(self, x: Value, order: int) -> Value:
+        def unscaled(order: int) -> Value:
+            by_logarithm, rest = (_sum_of_powers(x, terms) for terms in _power_series(self, order))
+            return rest if self.kind in "ji" else by_logarithm.fma(log(x), rest)
+
+        if not self.scaled:
+            return unscaled(order)
+        rate = _RATES[self.kind]
+        return (unscaled(1) + rate * unscaled(0) if order else unscaled(0)) * exp(rate * x)
+
+    def _tail(self, x: Value, order: int) -> Value:
+        start = _NEAR[self.kind]
+        if self.scaled:
+            return tail(x, lambda t: self(t, order) * t**order, start) / (x if order else 1)
+        member = scipy_special("hankel1e" if self.kind in "jy" else f"{self.kind}ve")
+
+        def amplitude(t: Array) -> Array:
+            total: Array = sum(weight * member(index, t) for index, weight in _weights(self, order))
+            return -1j * total if self.kind == "y" else total
+
+        if self.kind in "jy":
+            return wave(x, amplitude, start)
+        x = (x > 500).select(500, x)  # A single has overflowed or vanished long before.
+        return tail(x, amplitude, start) * exp(-_RATES[self.kind] * x)
 
 
 @cache
-def _scaled_i_fit(index: int) -> list[float]:
-    """Without its behaviour at 0 and at infinity, the function is smooth in `(x - 4) / (x + 4)`."""
-
-    def flattened(u: Array) -> Array:
-        x = 4 * (1 + u) / (1 - u)
-        return scipy_special(f"i{index}e")(x) * np.sqrt(x + 4) / ((1 + u) / 2) ** index
-
-    return fit(flattened, 24)
+def _bessel(kind: str, index: int, scaled: bool = False) -> Smooth:
+    function = Bessel(kind, index, scaled)
+    return Smooth(function, function.natively)
 
 
-@natively
-def _fitted_i(x: Tensor, index: int, scaled: bool) -> Tensor:
-    """I of index 0 or 1 to ten digits, on whole vectors. SciPy's code is scalar."""
-    share = 1 / (1 + 4 / x)
-    value = (
-        polynomial(_scaled_i_fit(index), 2 * share - 1) * (share if index else 1) / (x + 4).sqrt()
-    )
-    return value if scaled else value * x.exp()
+def _power_series(function: Bessel, order: int) -> tuple[dict[int, float], dict[int, float]]:
+    """A and B in an unscaled derivative, `A(x) log(x) + B(x)`, as coefficients by their powers."""
+    kind, n = function.kind, function.index
+    logarithmic: dict[int, float] = {}
+    plain = {-1: -2 / math.pi if kind == "y" else 1.0} if n and kind in "yk" else {}
+    for k in range(_NEAR_TERMS):
+        power, sign = 2 * k + n, (-1) ** k if kind in "jy" else 1
+        term = sign / (math.factorial(k) * math.factorial(k + n) * 2**power)
+        shift = math.log(2) + float(scipy_special("psi")([k + 1, k + n + 1]).mean())
+        logarithmic[power] = term * (2 / math.pi if kind == "y" else (-1) ** (n + 1))
+        plain[power] = term if kind in "ji" else -shift * logarithmic[power]
+    for _ in range(order):
+        extra = logarithmic if kind in "yk" else {}
+        plain = {p - 1: p * c + extra.get(p, 0) for p, c in plain.items() if p or p in extra}
+        logarithmic = {p - 1: p * c for p, c in logarithmic.items() if p}
+    return logarithmic, plain
+
+
+def _sum_of_powers(x: Value, terms: dict[int, float]) -> Value:
+    """The powers rise in steps of 2."""
+    total, least = polynomial(x * x, [*terms.values()]), min(terms)
+    for _ in range(abs(least)):
+        total = total * x if least > 0 else total / x
+    return total
 
 
 @cache
@@ -174,25 +215,25 @@ def bessel_y1(input: Tensor) -> Tensor:
 @operator(ELEMENTWISE, names="i0 special.i0 special.modified_bessel_i0")
 def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-    return real_function("i0", input, _bessel("i", 0, False, input.element_size() < 8))
+    return real_function("i0", input, _bessel("i", 0))
 
 
 @operator(OUT, names="special.i1 special.modified_bessel_i1")
 def i1(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    return real_function("i1", input, _bessel("i", 1, False, input.element_size() < 8))
+    return real_function("i1", input, _bessel("i", 1))
 
 
 @operator(OUT, names="special.i0e")
 def i0e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i0(input)`, without overflow."""
-    return real_function("i0e", input, _bessel("i", 0, True, input.element_size() < 8))
+    return real_function("i0e", input, _bessel("i", 0, True))
 
 
 @operator(OUT, names="special.i1e")
 def i1e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i1(input)`, without overflow."""
-    return real_function("i1e", input, _bessel("i", 1, True, input.element_size() < 8))
+    return real_function("i1e", input, _bessel("i", 1, True))
 
 
 @operator(OUT, names="special.modified_bessel_k0")
@@ -210,10 +251,10 @@ def modified_bessel_k1(input: Tensor) -> Tensor:
 @operator(OUT, names="special.scaled_modified_bessel_k0")
 def scaled_modified_bessel_k0(input: Tensor) -> Tensor:
     """`exp(input) * modified_bessel_k0(input)`, without underflow."""
-    return real_function("scaled_modified_bessel_k0", input, _bessel("k", 0, scaled=True))
+    return real_function("scaled_modified_bessel_k0", input, _bessel("k", 0, True))
 
 
 @operator(OUT, names="special.scaled_modified_bessel_k1")
 def scaled_modified_bessel_k1(input: Tensor) -> Tensor:
     """`exp(input) * modified_bessel_k1(input)`, without underflow."""
-    return real_function("scaled_modified_bessel_k1", input, _bessel("k", 1, scaled=True))
+    return real_function("scaled_modified_bessel_k1", input, _bessel("k", 1, True))

@@ -3,19 +3,62 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from collections.abc import Sequence
 
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array
-from dualgrad.ops.creation.factories import iota
+from dualgrad.core.types import Array, DType
+from dualgrad.native.elementwise import declare_native
+from dualgrad.native.ir import Value
+from dualgrad.native.lanes import lanewise
+from dualgrad.native.vector_angles import sin
+from dualgrad.native.vector_math import exp, from_libm, in_double, log, patched, polynomial
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import FLOATING
-from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, INPLACE, OUT, operator, primitive
-from dualgrad.ops.special.kernels import piecewise, polynomial, scipy_special
+from dualgrad.ops.special.fits import either, fitted
+from dualgrad.ops.special.kernels import COST, of_singles, scipy_special
+
+#: The Bernoulli numbers from B2 up to B14.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+#: The positive root of digamma, in two parts.
+_ROOT = (1.4616321449683622, 9.549995429965697e-17)
+
+
+def _sine_of_offset(x: Value) -> Value:
+    """`sin(pi * x)` but for its sign, with the whole periods removed before pi is rounded in."""
+    return sin(math.pi * (x - x.intrinsic("roundeven")))
+
+
+def _lgamma_natively(x: Value) -> Value:
+    """Below 3 its roots are taken out as factors, and above that, the terms of Stirling's rule."""
+    reference, size = scipy_special("gammaln"), x.intrinsic("fabs")
+    logarithm = log(size)
+
+    def excess(t: Array) -> Array:
+        return reference(1 / t) + (1 / t - 0.5) * np.log(t) + 1 / t
+
+    def near() -> Value:
+        is_low = size < 1
+        y = is_low.select(size + 1, size)
+        rest = fitted(y, lambda t: reference(t) / ((t - 1) * (t - 2)), 1, 3, 21)
+        return (y - 1) * (y - 2) * rest - is_low.select(logarithm, 0)
+
+    def far() -> Value:
+        return (size - 0.5) * (logarithm - 1) - 0.5 + fitted(1 / size, excess, 0, 1 / 3, 9)
+
+    def reflected() -> Value:
+        return log(math.pi / (x * _sine_of_offset(x)).intrinsic("fabs")) - right
+
+    right = either(size < 3, near, far)
+    return size.equals(math.inf).select(size, patched(right, x < 0, reflected))
+
+
+of_singles("lgamma", _lgamma_natively)
 
 
 @operator(ELEMENTWISE | FOREACH, names="lgamma special.gammaln")
@@ -25,54 +68,63 @@ def lgamma(input: Array) -> Array:
     return scipy_special("gammaln")(np.where(input == -np.inf, np.inf, input))
 
 
-@cache
-def _cotangent_polynomial(n: int) -> Array:
-    """The nth derivative of `pi * cot(pi * x)` as a polynomial in the cotangent."""
-    if not n:
-        return np.array([np.pi, 0])
-    return np.convolve(np.polyder(_cotangent_polynomial(n - 1)), [-np.pi, 0, -np.pi])
+def _whole_power(x: Value, n: int) -> Value:
+    return x if n == 1 else _whole_power(x * x, n // 2) * (x if n % 2 else 1)
 
 
-#: The Bernoulli numbers from B14 down to B2.
-_BERNOULLI = (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6)
+def _zeta_tail(s: Value | float, inverse: Value) -> Value:
+    """By Euler and Maclaurin: `zeta(s, a) a ** s - a / (s - 1)`, from `1 / a` for a large `a`."""
+    total = inverse.code.constant("double", 0)
+    for j in range(len(_BERNOULLI), 0, -1):
+        rising = inverse * inverse * ((s + 2 * j - 1) * (s + 2 * j))
+        total = total.fma(rising, _BERNOULLI[j - 1] / math.factorial(2 * j))
+    return total.fma(inverse * s, 0.5)
 
 
-@natively
-def _trigamma(x: Tensor) -> Tensor:
-    """Ten terms of the series and Stirling's tail. SciPy's zeta takes a power for each term."""
+def _polygamma_right(x: Value, n: int) -> Value:
+    """Ten terms of the series, and its tail."""
     inverse = 1 / (x + 10)
-    square = inverse * inverse
-    total = inverse + square * (0.5 + inverse * polynomial(_BERNOULLI, square))
+    lead = _whole_power(inverse, n) if n else 1
+    total = lead * (inverse * _zeta_tail(n + 1, inverse) + (1 / n if n else -log(x + 10)))
     for k in reversed(range(10)):
-        total = total + (1 / (x + k)).square()
-    return total
+        total = total + _whole_power(1 / (x + k if k else x), n + 1)
+    return total * ((-1) ** (n + 1) * (float(math.factorial(n)) if n <= 170 else math.inf))
 
 
-def _polygamma_right(x: Array, n: int) -> Array:
-    if not n:
-        return scipy_special("psi")(x)
-    if n == 1:
-        return _trigamma(x)
-    return (-1) ** (n + 1) * scipy_special("gamma")(n + 1) * scipy_special("zeta")(n + 1, x)
+def _polygamma_natively(x: Value, n: int) -> Value:
+    """Below 0 by reflection, where `pi cot(pi x)` has derivatives that are polynomials in it."""
+    n = min(n, 172 - n % 2)  # From 171 on, the factorial is infinite.
+
+    def reflected(x: Value, right: Value) -> Value:
+        offset, terms = x - x.intrinsic("roundeven"), np.array([np.pi, 0])
+        for _ in range(n):
+            terms = np.convolve(np.polyder(terms), [-np.pi, 0, -np.pi])
+        cotangent = sin(math.pi * (0.5 - offset.intrinsic("fabs"))) / _sine_of_offset(x)
+        at_pole = (-1) ** n * _whole_power(cotangent, n + 1)
+        is_infinite = cotangent.intrinsic("fabs").equals(math.inf)
+        periodic = is_infinite.select(at_pole, polynomial(cotangent, terms[::-1].tolist()))
+        value = (-1) ** n * right - periodic
+        return value if n else offset.equals(0).select(math.nan, value)
+
+    def wide(y: Value) -> Value:
+        right = _polygamma_right((y < 0).select(1 - y, y), n)
+        return patched(right, y < 0, lambda: reflected(y, right))
+
+    value = in_double(wide, x)
+    if n or x.scalar == "float":
+        return value
+    # Beside its root the terms of digamma cancel, so a double takes Taylor's series there.
+    step, orders = x - _ROOT[0] - _ROOT[1], np.arange(2, 24)
+    taylor = ((-1.0) ** orders * scipy_special("zeta")(orders, _ROOT[0])).tolist()
+    return patched(value, step.intrinsic("fabs") < 0.25, lambda: step * polynomial(step, taylor))
 
 
-def _polygamma_left(x: Array, n: int) -> Array:
-    """By reflection. SciPy loses digits beside a pole, and takes a step for each unit below 0."""
-    offset = x - np.rint(x)
-    cotangent = np.sin(np.pi * (0.5 - np.abs(offset))) / np.sin(np.pi * offset)
-    at_pole = (-cotangent) ** n * cotangent
-    periodic = np.where(
-        np.isinf(cotangent), at_pole, np.polyval(_cotangent_polynomial(n), cotangent)
-    )
-    value = (-1) ** n * _polygamma_right(1 - x, n) - periodic
-    return value if n else np.where(offset == 0, np.nan, value)
+declare_native("polygamma", "f", _polygamma_natively, COST)
 
 
 @primitive(FLOATING)
 def _polygamma(input: Array, n: int) -> Array:
-    x = input.astype(np.float64).ravel()
-    result = piecewise(x, n, x < 0, _polygamma_left, _polygamma_right)
-    return result.astype(input.dtype, copy=False).reshape(input.shape)
+    return lanewise(_polygamma_natively, COST, n)(input)
 
 
 @operator(ELEMENTWISE, names="digamma special.digamma special.psi")
@@ -97,6 +149,11 @@ def polygamma_method(input: Tensor, n: int) -> Tensor:
     return polygamma(n, input)
 
 
+@table
+def _halves(count: int, dtype: DType) -> Array:
+    return (np.arange(count) / 2).astype(dtype.numpy)
+
+
 @operator(ELEMENTWISE, names="mvlgamma special.multigammaln")
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
@@ -105,7 +162,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     if input.dtype is dtypes.bool_:
         raise RuntimeError("mvlgamma is not defined for booleans; convert them with .float()")
     input = input.to(inexact(input.dtype))
-    terms = lgamma(input.unsqueeze(-1) - iota(p).to(input.dtype) / 2)
+    terms = lgamma(input.unsqueeze(-1) - _halves(as_ints("mvlgamma", p)[0], input.dtype))
     return terms.sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
 
@@ -126,8 +183,37 @@ def igammac(input: Tensor, other: Tensor) -> Tensor:
     return _igamma(input, other, True)
 
 
+def _zeta_natively(s: Value, q: Value) -> Value:
+    s, q = s.code.matched(s, q)
+    is_pole = (q <= 0) & q.equals(q.intrinsic("floor"))
+
+    def step(q: Value, total: Value) -> tuple[Value, Sequence[Value]]:
+        total = (q < 0).select(total + from_libm("pow", q, -s), total)
+        q = (q < 0).select(q + 1, q)
+        return (q < 0).any(), [q, total]
+
+    # The terms below 0, which are real only for a whole exponent.
+    is_low = (q < 0) & (is_pole ^ True)
+    is_real, zero = s.equals(s.intrinsic("floor")), s.code.constant("double", 0).splat(s.lanes)
+    start = [(is_low & is_real).select(q, 0), is_real.select(zero, math.nan)]
+    total = patched(zero, is_low, lambda: s.code.repeat(start, step)[1])
+    q = is_low.select(q - q.intrinsic("floor"), q)
+    for k in range(4):
+        total = total + exp(-s * log(q + k))
+    a = q + 4
+    power = exp((1 - s) * log(a))
+    total = total + power.equals(0).select(0, power * (1 / (s - 1) + _zeta_tail(s, 1 / a) / a))
+    return (s < 1).select(math.nan, (is_pole | s.equals(1)).select(math.inf, total))
+
+
+of_singles("zeta", _zeta_natively)
+
+
 @operator(OUT, names="special.zeta")
 @primitive(FLOATING)
 def zeta(input: Array, other: Array) -> Array:
     """Hurwitz's zeta function: the sum of `(other + k) ** -input` over k = 0, 1, ..."""
-    return scipy_special("zeta")(input, other)
+    value = scipy_special("zeta")(input, other)
+    if np.count_nonzero(is_steep := input > 1e12):  # SciPy overflows where one term is enough.
+        return np.where(is_steep & (other > 0), other**-input, value)
+    return value

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import declare_native
+from dualgrad.native.ir import Value
+from dualgrad.native.vector_math import exp, in_double, log, patched
 from dualgrad.ops.families import FLOATING
-from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, OUT, operator, primitive
-from dualgrad.ops.special.kernels import fit, piecewise, polynomial, real_function, scipy_special
+from dualgrad.ops.special.fits import fitted
+from dualgrad.ops.special.kernels import (
+    COST,
+    Smooth,
+    of_singles,
+    piecewise,
+    real_function,
+    scipy_special,
+)
 
 
 @operator(ELEMENTWISE | FOREACH, names="erf special.erf")
@@ -55,49 +64,82 @@ def _erfcx_downwards(x: Array, order: int) -> Array:
     return value
 
 
-def erfcx_derivatives(x: Array, order: int) -> Array:
-    """The derivative of `erfcx` of any order."""
+def _erfcx_derivatives(x: Array, order: int) -> Array:
     if not order:
         return scipy_special("erfcx")(x)
     return piecewise(x, order, x > 3, _erfcx_downwards, _erfcx_upwards)
 
 
+def _erfcx_of_size(size: Value, order: int) -> Value:
+    """It falls like a power of `t = 1 / (size + 3)`, and is otherwise smooth in that."""
+
+    def flattened(t: Array) -> Array:
+        return _erfcx_derivatives(1 / t - 3, order) / t ** (order + 1)
+
+    t = 1 / (size + 3)
+    return fitted(t, flattened, 0, 1 / 3, 15) * (t * t if order else t)
+
+
+def _erfcx_natively(x: Value, order: int) -> Value:
+    right = _erfcx_of_size(x.intrinsic("fabs"), order)
+    return patched(
+        right, x < 0, lambda: exp(x * x).fma(*((4 * x, right) if order else (2, -right)))
+    )
+
+
+ERFCX = Smooth(_erfcx_derivatives, _erfcx_natively)
+
+
 @operator(OUT, names="special.erfcx")
 def erfcx(input: Tensor) -> Tensor:
     """`exp(input ** 2) * erfc(input)`, without underflow."""
-    return real_function("erfcx", input, erfcx_derivatives)
+    return real_function("erfcx", input, ERFCX)
 
 
-@cache
-def _erfinv_fit() -> list[float]:
-    """`erfinv(x) / x` is smooth in `sqrt(-log(1 - x ** 2))`, which is below 4 for a single."""
-
-    def flattened(u: Array) -> Array:
-        x = np.sqrt(-np.expm1(-((2 * u + 2) ** 2)))
-        return scipy_special("erfinv")(x) / x
-
-    return fit(flattened, 19)
+def _erfinv_ratio(depth: Array) -> Array:
+    """`erfinv(x) / x`, which is smooth in the depth `sqrt(-log(1 - x ** 2))`."""
+    x = np.sqrt(-np.expm1(-depth * depth))
+    return scipy_special("erfcinv")(np.exp(-depth * depth) / (1 + x)) / x
 
 
-@natively
-def _fitted_erfinv(x: Tensor) -> Tensor:
-    """Of singles, on whole vectors. SciPy's code is scalar."""
-    depth = (-((1 - x) * (1 + x)).log()).abs().sqrt()
-    ratio = polynomial(_erfinv_fit(), depth.double() / 2 - 1)
-    return (x * where(x.abs() == 1, math.inf, ratio)).float()
+def _stretched(x: Value, gap: Value, scale: float) -> Value:
+    """`scale * erfinv(x)` for a single, given `1 - x ** 2` to full precision."""
+
+    def wide(x: Value, depth: Value) -> Value:
+        usual = fitted(depth, _erfinv_ratio, 0, 2, 13)
+        ratio = patched(usual, depth > 2, lambda: fitted(depth, _erfinv_ratio, 2, 10.2, 21))
+        return x * scale * depth.equals(math.inf).select(depth, ratio)
+
+    return in_double(wide, x, log(gap).intrinsic("fabs").intrinsic("sqrt"))
+
+
+declare_native("erfinv", "s", lambda x: _stretched(x, (1 - x) * (1 + x), 1), COST)
+declare_native("ndtri", "s", lambda p: _stretched(2 * p - 1, 4 * p * (1 - p), math.sqrt(2)), COST)
 
 
 @operator(ELEMENTWISE, names="erfinv special.erfinv")
 @primitive(FLOATING)
 def erfinv(input: Array) -> Array:
     """The inverse of the error function."""
-    return (_fitted_erfinv if input.dtype == np.float32 else scipy_special("erfinv"))(input)
+    return scipy_special("erfinv")(input)
 
 
 @operator(OUT, names="special.ndtr")
+@fused()
 def ndtr(input: Tensor) -> Tensor:
     """The distribution function of the standard normal distribution."""
     return erfc(input * -math.sqrt(0.5)) * 0.5
+
+
+def _log_ndtr_natively(x: Value) -> Value:
+    """One logarithm serves both sides. On the right, what its argument lost is added back."""
+    scaled, exponent = _erfcx_of_size(x.intrinsic("fabs") * math.sqrt(0.5), 0) / 2, -0.5 * x * x
+    upper = scaled * exp(exponent)
+    lower = 1 - upper
+    return log((x < 0).select(scaled, lower)) + (x < 0).select(exponent, 1 - lower - upper)
+
+
+of_singles("log_ndtr", _log_ndtr_natively)
 
 
 @operator(OUT, names="special.log_ndtr")

@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
-from dualgrad.native.elementwise import cast
+from dualgrad.native.elementwise import cast, declare_native
 from dualgrad.native.ir import Value
-from dualgrad.native.loops import Strided, loops, span
+from dualgrad.native.lanes import lanewise
+from dualgrad.native.vector_math import in_double, patched
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.registry import OUT, operator, primitive
-from dualgrad.ops.special.kernels import check_real
+from dualgrad.ops.special.kernels import COST, check_real
 
 Terms = tuple[Value | float, Value | float, Value | float, Value | float]
 #: From k to the whole numbers in `d P[k + 1] = (a x + b) P[k] - c P[k - 1]`. P[0] is 1, P[-1] is 0.
@@ -53,50 +52,50 @@ def _legendre(k: Value) -> Terms:
     return 2 * k + 1, 0, k, k + 1
 
 
-def _at_point(x: Value, degree: Value, kind: Recurrence, order: int) -> Value:
+def _recur(x: Value, steps: Value, kind: Recurrence, order: int) -> Value:
     """The recurrence, differentiated, carries every order up to the one that is wanted."""
 
-    def step(k: Value, *values: Value) -> Sequence[Value]:
+    def step(k: Value, wanted: Value, *values: Value) -> tuple[Value, Sequence[Value]]:
         before, now = values[: order + 1], values[order + 1 :]
-        a, b, c, d = kind(cast(k, x.scalar))
+        a, b, c, d = kind(k)
         after = [(a * x + b) * now[m] - c * before[m] for m in range(order + 1)]
         for m in range(1, order + 1):
             after[m] += m * a * now[m - 1]
-        return [*now, *(value / d for value in after)]
+        after = [value / d for value in after]
+        wanted = (k < steps).select(after[-1], wanted)
+        return (k + 1 < steps).any(), [k + 1, wanted, *now, *after]
 
     zero, one = (x.code.constant(x.scalar, number) for number in (0, 1))
-    present = (degree.intrinsic("trunc") >= order) & (degree < 2.0**63)
-    steps, start = cast(present.select(degree, 0), "i64"), [zero] * (order + 1)
-    return present.select(x.code.each(0, steps, step, [*start, one, *start[1:]])[-1], 0)
+    start = [each.splat(max(x.lanes, steps.lanes)) for each in [zero] * (2 * order + 2)]
+    start[order + 1] = one.splat(start[0].lanes)
+    return x.code.repeat([zero, start[-1], *start], step)[1]
 
 
-@loops
-def _recur(
-    points: Strided, degrees: Strided, *, kind: Recurrence, shifted: bool, order: int
-) -> None:
-    """Replace each point by the value there."""
-    points, degrees = points.merged(0), degrees.merged(0)
-    for i in span(points.shape[0]):
-        x = 2 * points[i] - 1 if shifted else points[i]
-        points[i] = _at_point(x, degrees[i], kind, order) * (2**order if shifted else 1)
-
-
-def _by_recurrence(x: Array, degree: Array, kind: Recurrence, shifted: bool, order: int) -> Array:
-    shape = np.broadcast(x, degree).shape
-    values, degrees = np.empty(shape), np.empty(shape)
-    values[...], degrees[...] = x, degree
-    _recur(values, degrees, kind=kind, shifted=shifted, order=order)
-    return values
-
-
-def _overflowed(input: Array, degree: Array, kind: Recurrence, shifted: bool, order: int) -> Array:
+def _overflowed(x: Value, n: Value, kind: Recurrence, order: int) -> Value:
     """A recurrence that overflows gives NaN. Beyond the roots, the leading term has the sign."""
-    x, n = 2 * input - 1 if shifted else input, np.trunc(degree)
+
+    def is_odd(count: Value) -> Value:
+        return (count / 2).differs((count / 2).intrinsic("floor"))
+
     spreading = kind in (_physicists_hermite, _probabilists_hermite, _laguerre)
-    beyond = np.abs(x) > (4 * n + 2 if spreading else 1)
-    sign = np.sign(x) ** (n - order) * ((-1) ** n if kind is _laguerre else 1)
-    constant = _by_recurrence(0, n, kind, shifted, order)
-    return np.where(n == order, constant, np.where(beyond, sign * math.inf, math.nan))
+    size = x.intrinsic("fabs")
+    size = (size > (4 * n + 2 if spreading else 1)).select(size * math.inf, math.nan)
+    return (((x < 0) & is_odd(n - order)) ^ (is_odd(n) & (kind is _laguerre))).select(-size, size)
+
+
+def _natively(x: Value, degree: Value, kind: Recurrence, shifted: bool, order: int) -> Value:
+    def wide(x: Value, degree: Value) -> Value:
+        n = degree.intrinsic("trunc")
+        x = n.equals(order).select(0, 2 * x - 1 if shifted else x)  # A constant, even at infinity.
+        present = (n >= order) & (n < 2.0**63)
+        value = present.select(_recur(x, present.select(n, 0), kind, order), 0)
+        value = patched(value, value.differs(value), lambda: _overflowed(x, n, kind, order))
+        return value * 2.0**order if shifted else value
+
+    return in_double(wide, x, degree)
+
+
+declare_native("orthogonal_polynomial", "f", _natively, COST)
 
 
 @primitive(FLOATING)
@@ -104,10 +103,7 @@ def _orthogonal_polynomial(
     input: Array, degree: Array, kind: Recurrence, shifted: bool, order: int
 ) -> Array:
     """The derivative of the given order, at `2 * input - 1` if the polynomial is shifted."""
-    value = _by_recurrence(input, degree, kind, shifted, order)
-    if np.count_nonzero(lost := np.isnan(value)):
-        value = np.where(lost, _overflowed(input, degree, kind, shifted, order), value)
-    return value.astype(input.dtype, copy=False)
+    return lanewise(_natively, COST, kind, shifted, order)(input, degree)
 
 
 def _evaluate(

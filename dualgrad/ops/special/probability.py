@@ -7,12 +7,14 @@ import math
 from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import declare_native
+from dualgrad.native.ir import Value
+from dualgrad.native.vector_math import log
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.pointwise.comparison import where
-from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import ELEMENTWISE, OUT, operator, primitive
-from dualgrad.ops.special.kernels import check_real
+from dualgrad.ops.special.kernels import check_real, scipy_special
 
 
 @operator(ELEMENTWISE, names="logit special.logit")
@@ -31,13 +33,15 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return (rising - (-where(near, centred, x)).log1p()).to(dtype)
 
 
-@natively
-def _entropy(x: Tensor) -> Tensor:
-    return where(x <= 0, where(x == 0, x, -math.inf), -x * x.log())
+def _entropy(x: Value) -> Value:
+    return (x <= 0).select(x.equals(0).select(x, -math.inf), -x * log(x))
+
+
+declare_native("entr", "f", _entropy, 20)
 
 
 @operator(OUT, names="special.entr")
 @primitive(FLOATING)
 def entr(input: Array) -> Array:
     """`-input * log(input)`, which is 0 at 0 and minus infinity below."""
-    return _entropy(input)
+    return scipy_special("entr")(input)

@@ -3,20 +3,32 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, Operand
+from dualgrad.native.ir import Value
+from dualgrad.native.vector_angles import cos, sin
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.registry import ELEMENTWISE, OUT, operator
-from dualgrad.ops.special.kernels import nth_derivative, polynomial, real_function
+from dualgrad.ops.special.kernels import Smooth, nth_derivative, real_function
+
+
+def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    """The constant term is last, and not the only one. Pairing terms keeps the chains short."""
+    terms: list[Operand] = [*coefficients[::-1]]
+    while len(terms) > 2:
+        pairs = [x * high + low for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = [*pairs, *terms[2 * len(pairs) :]], x * x
+    return x * terms[1] + terms[0]
 
 
 def _series(x: Tensor, scale: float, order: int) -> Tensor:
     t, odd = scale * x, order % 2
     powers = range(odd, 24 + 2 * order if order else 3, 2)[::-1]
     terms = [(-1) ** ((j + order) // 2) / (math.factorial(j) * (j + order + 1)) for j in powers]
-    series = polynomial(terms, t * t) * scale**order
+    series = _polynomial(terms, t * t) * scale**order
     return series * t if odd else series
 
 
@@ -46,21 +58,34 @@ def _derivative(x: Tensor, scale: float, order: int) -> Tensor:
     return value if x.is_complex() else where(x.isinf(), 0, value)
 
 
-def _normalised(x: Array, order: int) -> Array:
-    return _derivative(x, scale=math.pi, order=order)
+def _smooth(scale: float) -> Smooth:
+    def derivatives(x: Array, order: int) -> Array:
+        return _derivative(x, scale=scale, order=order)
+
+    def of_singles(x: Value, order: int) -> Value:
+        """Doubles have the digits to spare for the plain formulas, except just beside 0."""
+        whole = x.intrinsic("roundeven") * (scale != 1)
+        sign = 1 - 4 * (whole / 2 - (whole / 2).intrinsic("floor"))
+        t, angle = scale * x, scale * (x - whole)
+        value = x.equals(0).select(1, sign * sin(angle) / t)
+        if order:
+            near = scale * t * (t * t / 30 - 1 / 3)
+            value = (t.intrinsic("fabs") < 0.005).select(near, (sign * cos(angle) - value) / x)
+        return x.intrinsic("fabs").equals(math.inf).select(0, value)
+
+    return Smooth(derivatives, of_singles)
 
 
-def _plain(x: Array, order: int) -> Array:
-    return _derivative(x, scale=1.0, order=order)
+_NORMALISED, _PLAIN = _smooth(math.pi), _smooth(1.0)
 
 
 @operator(ELEMENTWISE, names="sinc special.sinc")
 def sinc(input: Tensor) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
-    return nth_derivative(input, _normalised, 0)
+    return nth_derivative(input, _NORMALISED, 0)
 
 
 @operator(OUT, names="special.spherical_bessel_j0")
 def spherical_bessel_j0(input: Tensor) -> Tensor:
     """`sin(input) / input`, and 1 at 0."""
-    return real_function("spherical_bessel_j0", input, _plain)
+    return real_function("spherical_bessel_j0", input, _PLAIN)

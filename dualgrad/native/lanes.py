@@ -1,0 +1,132 @@
+"""Runs a function of single elements over arrays of any size, on dualgrad's threads.
+
+This serves the kernels of primitives that have parameters, and so are not fused as they stand.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualgrad.core.storage import address
+from dualgrad.core.types import Array
+from dualgrad.native import jit
+from dualgrad.native.ir import Value, scalar_of
+from dualgrad.native.kernel import Kernel
+from dualgrad.native.rows import Blocks, Operand, Role, over_rows
+
+#: A kernel is called on this many elements at a time.
+_STRETCH = 1024
+#: From the arguments, and the function for those of another kind, to a native function.
+Linker = Callable[[Sequence[Operand], Callable[..., Any]], Callable[..., Any]]
+
+
+def _on_any_arrays(link: Linker) -> Callable[..., Array]:
+    """Keep a chain of native functions, with a link for each kind of arguments that turns up."""
+
+    def extend(*arrays: Array) -> Any:
+        nonlocal run
+        np.broadcast(*arrays)  # Shapes that do not fit come here too.
+        if not all(type(x) is np.ndarray for x in arrays):
+            return None
+        kinds = [Operand(Role.ROWS if x.ndim else Role.SHARED, x.dtype, ()) for x in arrays]
+        run = link(kinds, run)
+        return link(kinds, lambda *_: None)(*arrays)
+
+    def call(*arrays: Array) -> Array:
+        result: Array | None = run(*arrays)
+        if result is not None:
+            return result
+        # Native code takes no NumPy scalars, no empty arrays, and not every number of dimensions.
+        wide = np.broadcast_arrays(*arrays)
+        if not wide[0].size:
+            return np.empty(wide[0].shape, wide[0].dtype)
+        result = run(*[np.array(x.ravel(), x.dtype.type) for x in wide])
+        if result is None:
+            raise MemoryError("a native kernel could not allocate its scratch memory")
+        return result.reshape(wide[0].shape)
+
+    run: Callable[..., Any] = extend
+    return call
+
+
+@functools.lru_cache(512)
+def lanewise(write: Callable[..., Value], cost: int, *options: Hashable) -> Callable[..., Array]:
+    """`write(*values, *options)` as a function of arrays that broadcast.
+
+    The result has the dtype of the first. `cost` is as in `elementwise.cost_of`.
+    """
+
+    def link(arguments: Sequence[Operand], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        code, target, kinds = Kernel(), jit.host(), [scalar_of(x.dtype) for x in arguments]
+        *sources, result = (code.table.word(i, "ptr") for i in range(len(arguments) + 1))
+        lanes = 2 * target.lanes(kinds[0])
+
+        def unit(number: Value) -> None:
+            values = [
+                source.at(kind, number * lanes).load(kind, lanes)
+                if argument.role is Role.ROWS
+                else source.load(kind)
+                for source, kind, argument in zip(sources, kinds, arguments, strict=True)
+            ]
+            result.at(kinds[0], number * lanes).store(write(*values, *options).splat(lanes))
+
+        code.loop(code.start, code.stop, unit)
+        code.ret(0)
+        (kernel,) = jit.compile_functions([code], target)
+        operands = [*arguments, Operand(Role.RESULT, arguments[0].dtype, ())]
+        blocks = Blocks(lanes, _STRETCH // lanes, cost, broadcasts=True, is_pointwise=True)
+        return over_rows(kernel, operands, 1, blocks, otherwise)
+
+    return _on_any_arrays(link)
+
+
+class _UFunc(ctypes.Structure):
+    """The start of a `PyUFuncObject`, which is part of NumPy's stable ABI."""
+
+    _fields_ = (
+        ("head", ctypes.c_byte * object.__basicsize__),
+        ("counts", ctypes.c_int * 4),
+        ("loops", ctypes.POINTER(ctypes.c_void_p)),
+        ("data", ctypes.POINTER(ctypes.c_void_p)),
+    )
+
+
+@functools.cache
+def on_threads(ufunc: np.ufunc, dtype: np.dtype[Any], cycles: int) -> Callable[..., Array]:
+    """A ufunc of one result on operands of one dtype, by its own loop. It takes `cycles` each."""
+    signature = f"{dtype.char * ufunc.nin}->{dtype.char}"
+    if signature not in ufunc.types:
+        return ufunc
+    fields, number = _UFunc.from_address(id(ufunc)), ufunc.types.index(signature)
+    if not (fields.loops and fields.loops[number]):
+        return ufunc
+    # Code is cached on disk, so the addresses come as one more buffer.
+    entry = np.array([fields.loops[number], (fields.data and fields.data[number]) or 0], np.int64)
+
+    def link(arguments: Sequence[Operand], otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        operands = [*arguments, Operand(Role.RESULT, dtype, ())]
+        code, size = Kernel(), len(operands)
+        places, steps, count = (
+            code.stack("ptr", size),
+            code.stack("i64", size),
+            code.stack("i64", 1),
+        )
+        for i, operand in enumerate(operands):
+            step = 0 if operand.role is Role.SHARED else dtype.itemsize
+            places.set_word(i, code.table.word(i, "ptr").at("i8", code.start * step))
+            steps.set_word(i, step)
+        count.store(code.stop - code.start)
+        loop, data = (code.table.word(size, "ptr").word(i, "ptr") for i in range(2))
+        code.call(loop, "void", places, count, steps, data)
+        code.ret(0)
+        (kernel,) = jit.compile_functions([code], jit.host())
+        operands.append(Operand(Role.CONSTANT, entry.dtype, (), address(entry)))
+        blocks = Blocks(1, _STRETCH, cycles, broadcasts=True, is_pointwise=True)
+        return over_rows(kernel, operands, 1, blocks, otherwise, entry)
+
+    return _on_any_arrays(link)
