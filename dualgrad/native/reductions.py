@@ -149,8 +149,17 @@ def _finish(code: Kernel, fold: _Fold, dtype: np.dtype[Any], place: Value, total
 
 def _product_or_nan(a: Value, b: Value) -> Value:
     """NaN where it underflows, so that a product which ever left the range does not end finite."""
-    least = a.equals(0).select(0, b.equals(0).select(0, a.code.constant("double", _TINY)))
+    size, least = a.intrinsic("fabs"), b.equals(0).select(0, a.code.constant("double", _TINY))
+    least = (size < least).select(size, least)  # Only a zero is that small, and it loses nothing.
     return ((product := a * b).intrinsic("fabs") < least).select(math.nan, product)
+
+
+def _halved(vector: Value, lanes: int, combine: Callable[..., Value]) -> Value:
+    """Combine the two halves of a vector until it has no more than so many lanes."""
+    while vector.lanes > lanes:
+        half = vector.lanes // 2
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector
 
 
 def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
@@ -161,10 +170,16 @@ def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
     source, parts = code.table.word(_SOURCE, "ptr"), code.table.word(_PARTS, "ptr")
     length, after, piece, pieces = map(code.table.word, (_LENGTH, _AFTER, _PIECE, _PIECES))
 
-    def folded(start: Value, count: Value, step: Any, total: Value, join: Any = combine) -> Value:
+    # No four factors in single precision leave the range of a double, so they need no watching.
+    bunch = 4 if across is not combine and kind == "float" else 1
+
+    def folded(total: Value, join: Any, start: Value, count: Value, step: Any, size: int) -> Value:
+        """Take in `count` runs of `size` elements, which start `step` apart."""
+
         def take(i: Value, total: Value) -> Sequence[Value]:
-            element = start.at(kind, i * step).load(kind, total.lanes)
-            return [join(total, cast(fold.term(element) if fold.term else element, wide))]
+            run = start.at(kind, i * step).load(kind, size)
+            terms = cast(fold.term(run) if fold.term else run, wide)
+            return [join(total, _halved(terms, total.lanes, combine))]
 
         return code.each(0, count, take, [total])[0]
 
@@ -181,16 +196,13 @@ def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
             _finish(code, fold, dtype, place, total)
 
     def in_order(row: Value) -> None:
-        total = folded(source.at(kind, row * length), length, 1, nothing)
+        total = folded(nothing, combine, source.at(kind, row * length), length, 1, 1)
         _finish(code, fold, dtype, row, total)
 
     def along_row(number: Value) -> None:
         (start, left), total = located(number), nothing.splat(width)
-        for size in (width, lanes, 1):
-            while total.lanes > size:
-                half = total.lanes // 2
-                total = across(total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
-            total = folded(start, left // size, size, total, across)
+        for size in (width * bunch, lanes, 1):
+            total = folded(_halved(total, size, across), across, start, left // size, size, size)
             start, left = start.at(kind, left - left % size), left % size
         keep(number, total)
         if across is not combine:  # In their own order, the factors may stay within the range.
@@ -203,7 +215,8 @@ def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
         for size in (width, lanes, 1):
 
             def columns(i: Value, size: int = size, first: Value = column) -> None:
-                total = folded(start.at(kind, first + i * size), rows, after, nothing.splat(size))
+                top = start.at(kind, first + i * size)
+                total = folded(nothing.splat(size), combine, top, rows, after, size)
                 keep(number * after + first + i * size, total)
 
             code.each(0, count := (stop - column) // size, columns)

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import dualgrad as dg
 from dualgrad import linalg
@@ -368,3 +369,30 @@ def test_reflections_of_few_and_of_many_matrices(count, complex):
 def test_a_determinant_survives_a_tiny_partial_product(dtype, a, b):
     matrix = dg.tensor([a, b, 1 / a], dtype=dtype).diag()
     assert linalg.det(matrix).item() / b == pytest.approx(1, 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex128])
+def test_exponentials_of_a_stack_with_every_size_of_norm(dtype):
+    rng = np.random.default_rng(0)
+    sizes = np.array([0, 1e-9, 0.01, 0.1, 0.4, 1, 5])[:, None, None]
+    values = rng.normal(size=(7, 4, 4)) * sizes * (1 + 1j if dtype is np.complex128 else 1)
+    stiff = np.diag([-1e20, -30, 0, 1])[None]
+    stack = np.concatenate([values, stiff, stiff + np.nan]).astype(dtype)
+    got, eps = dg.matrix_exp(dg.from_numpy(stack)).numpy(), np.finfo(dtype).eps
+    want = scipy.linalg.expm(stack[:-1].astype(np.promote_types(dtype, np.float64)))
+    assert (abs(got[:-1] - want).max((1, 2)) <= 8 * eps * abs(want).max((1, 2))).all()
+    assert np.isnan(got[-1]).all()
+
+
+@pytest.mark.parametrize("shape", [(6, 6), (9, 4), (4, 9), (50, 40)])
+@pytest.mark.parametrize("least", [1, 1e-3, 1e-7, 0])
+@pytest.mark.parametrize("scale", [1, 1e-170, 1e170])
+def test_a_pseudoinverse_cuts_off_the_same_alone_as_in_a_stack(shape, least, scale):
+    u, values, vh = np.linalg.svd(np.random.default_rng(0).normal(size=shape), False)
+    values = np.array([*np.ones(len(values) - 1), least]) * scale
+    x = dg.from_numpy(u * values @ vh)
+    for options in ({}, {"rtol": 1e-5}, {"atol": 1e-5 * scale}):
+        alone, stacked = dg.linalg.pinv(x, **options), dg.linalg.pinv(x[None], **options)[0]
+        assert_close(alone / stacked.abs().max(), stacked / stacked.abs().max(), 1e-7)
+    rank = dg.linalg.lstsq(x, x, 1e-5).rank
+    assert rank.item() == min(shape) - (least < 1e-5)

@@ -26,7 +26,7 @@ def two_threads():
         assert counts() == {2}
 
 
-@pytest.mark.parametrize(("shape", "want"), [((3, 3), 2), ((150, 150), 1), ((600, 600), 2)])
+@pytest.mark.parametrize(("shape", "want"), [((2, 3, 3), 2), ((150, 150), 1), ((600, 600), 2)])
 def test_only_mid_sized_matrices_are_limited(shape, want, monkeypatch):
     seen, qr = [], np.linalg.qr
     monkeypatch.setattr(np.linalg, "qr", lambda *args: seen.append(counts()) or qr(*args))

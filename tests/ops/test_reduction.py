@@ -308,6 +308,12 @@ def test_long_product_loses_no_digits_where_its_prefixes_do_not():
     assert x.prod().item() / 3e-8 == pytest.approx(1, 1e-6)
 
 
+@pytest.mark.parametrize(("dtype", "size"), [(dg.float32, 2.0**120), (dg.float64, 2.0**900)])
+def test_a_product_whose_lanes_would_leave_the_range(dtype, size):
+    for pattern in ([size, 1 / size], [1 / size, 1, size**0.5, size**0.5]):
+        assert dg.tensor(pattern * 1001, dtype=dtype).prod().item() == 1
+
+
 def test_a_long_sum_in_log_space_keeps_growing():
     total = dg.cat([dg.tensor([16.0]), dg.zeros(10**5)]).logcumsumexp(0)[-1]
     assert total.item() == pytest.approx(math.log(math.exp(16) + 10**5), 1e-7)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from dualgrad.core.tensor import Tensor
-from dualgrad.ops.creation.factories import iota, zeros_like
+from dualgrad.core.types import Array
+from dualgrad.ops.creation.factories import zeros_like
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.linalg.lu import swap_rows, unit_lower, upper_rows
 from dualgrad.ops.linalg.matrices import identity_like, mirror_lower
 from dualgrad.ops.linalg.orthogonal import reflect
@@ -41,13 +45,13 @@ def solve_triangular_backward(
 
 def pinv_backward(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     """The derivative of an inverse, and the turning of the range and of the null space."""
-    if input.shape[-2] < input.shape[-1]:  # Then no product is larger than the matrix.
+    if input._data.shape[-2] < input._data.shape[-1]:  # Then no product is larger than the matrix.
         return pinv_backward(grad.mH, input.mH, result.mH).mH
-    inner = grad @ result.mH
-    outside = grad.mH @ (result @ result.mH)
-    across = result @ grad.mH
-    null = across - across @ (result @ input)
-    return outside + result.mH @ (null - inner - input.mH @ outside)
+    of_adjoint, adjoint = grad.mH, result.mH
+    outside = _matmul(of_adjoint, _matmul(result, adjoint))
+    across = _matmul(result, of_adjoint)
+    null = across - _matmul(across, _matmul(result, input))
+    return outside + _matmul(adjoint, null - _matmul(grad, adjoint) - _matmul(input.mH, outside))
 
 
 def _over_adjoint(input: Tensor, triangle: Tensor) -> Tensor:
@@ -63,24 +67,33 @@ def cholesky_backward(grad: Tensor, result: Tensor) -> Tensor:
     return (whole + whole.mH) * 0.25
 
 
+def _corner(input: Tensor, size: int) -> Tensor:
+    return input if input._data.shape[-2:] == (size, size) else input[..., :size, :size]
+
+
+@table
+def _last_row(size: int) -> Array:
+    return np.arange(size)[:, None] == size - 1
+
+
 def _elimination_backward(grad: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
     """The gradient of `lower @ upper`, from that of the two packed into one matrix.
 
     With `E` the part of `inv(L) dA inv(U)` below the diagonal, `dL = L E` and
     `dU = inv(L) dA - E U`. Rows beyond the square follow from `dL U = dA - L dU`.
     """
-    size, rows = upper.shape[-2], lower.shape[-2]
-    top, square, of_upper = lower[..., :size, :], upper[..., :size], upper_rows(grad)
+    rows, (size, columns) = lower._data.shape[-2], upper._data.shape[-2:]
+    top, square, of_upper = _corner(lower, size), _corner(upper, size), upper_rows(grad)
     if rows > size:
         beyond = _over_adjoint(grad[..., size:, :], square)
-        of_upper = of_upper - (lower[..., size:, :].mH @ beyond).triu()
-    below = (top.mH @ grad[..., :size, :size].tril(-1) - of_upper @ upper.mH).tril(-1)
+        of_upper = of_upper - _matmul(lower[..., size:, :].mH, beyond).triu()
+    top, of_lower = top.mH, _corner(grad, size).tril(-1)
+    below = (_matmul(top, of_lower) - matmul_transposed(of_upper, upper.conj())).tril(-1)
     # The last pivot divides nothing here, so it may be zero.
-    last = iota(size).unsqueeze(-1) == size - 1
-    total = _over_adjoint(below, where(last, 1, square))
-    if upper.shape[-1] > size:
+    total = _over_adjoint(below, where(_last_row(size), 1, square))
+    if columns > size:
         total = cat([total, zeros_like(upper[..., size:])], -1)
-    leading = solve_triangular(top.mH, total + of_upper, True, True)
+    leading = solve_triangular(top, total + of_upper, True, True)
     return cat([leading, beyond], -2) if rows > size else leading
 
 
@@ -93,12 +106,13 @@ def lu_factor_backward(grad: Tensor, factors: Tensor, pivots: Tensor) -> Tensor:
 def qr_backward(of_q: Tensor | None, of_r: Tensor | None, q: Tensor, r: Tensor) -> Tensor:
     """`Q.mH dA inv(R)` splits into the skew `Q.mH dQ` and the upper `dR inv(R)`."""
     of_q, of_r = zeros_like(q) if of_q is None else of_q, zeros_like(r) if of_r is None else of_r
-    size = r.shape[-2]
-    if r.shape[-1] > size:  # The further columns of R are Q.mH times those of A.
+    size = r._data.shape[-2]
+    if r._data.shape[-1] > size:  # The further columns of R are Q.mH times those of A.
         of_rest = of_r[..., size:]
         of_q = of_q + q @ (r[..., size:] @ of_rest.mH)
         return cat([qr_backward(of_q, of_r[..., :size], q, r[..., :size]), q @ of_rest], -1)
-    return _over_adjoint(of_q + q @ mirror_lower(r @ of_r.mH - of_q.mH @ q), r)
+    coupling = matmul_transposed(r, of_r.conj()) - _matmul(of_q.mH, q)
+    return _over_adjoint(of_q + _matmul(q, mirror_lower(coupling)), r)
 
 
 def reflect_backward(
@@ -110,7 +124,7 @@ def reflect_backward(
         return None, None, of_other
     if adjoint:  # `grad` against `Q.mH other` is `other` against `Q grad`.
         grad, other = other, grad
-    size, scales = tau.shape[-1], tau.mT
+    size, scales = tau._data.shape[-1], tau.mT
     vectors = unit_lower(packed[..., :size])
     rows = vectors.mH
     overlaps = _matmul(rows, vectors)
@@ -120,7 +134,7 @@ def reflect_backward(
     coupling = _matmul(backward, forward.mH).triu(1)
     of_vectors = _matmul(other, backward.mH) - _matmul(grad, forward.mH)
     of_vectors = (of_vectors - _matmul(vectors, coupling + coupling.mH)).tril(-1)
-    shape = (*of_vectors.shape[:-1], packed.shape[-1])
+    shape = (*of_vectors._data.shape[:-1], packed._data.shape[-1])
     of_packed = embed(of_vectors, shape, along(len(shape) - 1, slice(size)))
     return of_packed, (pulled * unscaled.conj()).sum(-1).unsqueeze(-2), of_other
 
@@ -130,7 +144,7 @@ def geqrf_backward(
 ) -> Tensor:
     """`I - Q` has LU factors: the vectors, and a triangle with the scales on its diagonal."""
     of_packed = zeros_like(packed) if of_packed is None else of_packed
-    size, vectors, scales = tau.shape[-1], unit_lower(packed), tau.unsqueeze(-1)
+    size, vectors, scales = tau._data.shape[-1], unit_lower(packed), tau.unsqueeze(-1)
     overlaps, top = scales * (vectors.mH @ vectors), scales * vectors[..., :size, :].mH
     upper = solve_triangular(overlaps, top, True, True)
     of_factors = of_packed[..., :size].tril(-1)
@@ -143,7 +157,7 @@ def geqrf_backward(
 
 def complement_backward(grad: Tensor, input: Tensor, result: Tensor, signs: Tensor) -> Tensor:
     """The reflections multiply to `I - W inv(S).mH W.mH`, where `S` is the top of `W = I - Q`."""
-    size, flips = input.shape[-1], signs.unsqueeze(-2)
+    size, flips = input._data.shape[-1], signs.unsqueeze(-2)
     moved = identity_like(input) - input * flips
     square = moved[..., :size, :]
     weights = solve(square, result[..., :size, :], "")

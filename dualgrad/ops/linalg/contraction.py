@@ -17,6 +17,7 @@ from dualgrad.core.types import Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.linalg.products import _matmul
 from dualgrad.ops.registry import METHOD, OUT, operator
+from dualgrad.ops.shape.views import _permute, _reshape
 
 #: One character for each dimension of a tensor.
 Labels = str
@@ -34,8 +35,10 @@ class _Arrangement(NamedTuple):
     shape: Shape | None
 
     def __call__(self, input: Tensor) -> Tensor:
-        input = input if self.order is None else input.permute(self.order)
-        return input if self.shape is None else input.reshape(self.shape)
+        if self.order is None:
+            return input if self.shape is None else _reshape(input, self.shape)
+        moved = _permute(input, self.order)
+        return moved if self.shape is None else moved.reshape(self.shape)
 
 
 class _Preparation(NamedTuple):
@@ -46,7 +49,7 @@ class _Preparation(NamedTuple):
     summed: list[int]
 
     def __call__(self, input: Tensor) -> Tensor:
-        input = input if self.shape is None else input.reshape(self.shape)
+        input = input if self.shape is None else _reshape(input, self.shape)
         for dims in self.diagonals:
             input = input.diagonal(0, *dims)
         return input.sum(self.summed) if self.summed else input
@@ -259,11 +262,9 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor
     given: Any = dims
     if isinstance(dims, Tensor):
         given = dims.item() if dims.numel() == 1 else dims.tolist()
-    if not isinstance(given, Sequence):
-        if not 0 <= given <= min(a.ndim, b.ndim):
-            raise RuntimeError(
-                f"tensordot: dims must be from 0 to {min(a.ndim, b.ndim)}, got {given}"
-            )
+    if isinstance(given, int) or not isinstance(given, Sequence):
+        if not 0 <= given <= (most := min(a._data.ndim, b._data.ndim)):
+            raise RuntimeError(f"tensordot: dims must be from 0 to {most}, got {given}")
         given = [[*range(-given, 0)], [*range(given)]]
     if len(given) != 2:
         raise ValueError(f"tensordot: dims must be an integer or two lists, got {given}")

@@ -10,12 +10,17 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from dualgrad.core.types import Array, Shape
+
+#: Up to this many elements in one matrix, NumPy's wrapper of a routine costs much of the time.
+_SMALL = 1024
+_DOUBLE = {"f": np.dtype(np.float64), "c": np.dtype(np.complex128)}
+_SINGLE = {"f": np.dtype(np.float32), "c": np.dtype(np.complex64)}
 
 
 class LinAlgError(RuntimeError):
@@ -29,6 +34,44 @@ def routine(name: str, dtype: np.dtype[Any]) -> Any:
 
     prefix = {"f": "s", "d": "d", "F": "c", "D": "z"}[dtype.char]
     return getattr(lapack, prefix + name, None) or getattr(blas, prefix + name)
+
+
+def is_one_small(matrices: Array) -> bool:
+    """Whether a stack is just one matrix, and better off with a bare routine than with NumPy."""
+    return matrices.ndim == 2 and 0 < matrices.size <= _SMALL
+
+
+def in_double(name: str, matrix: Array, *args: Any) -> list[Array]:
+    """A routine's results, computed and failing as NumPy's own. `like` rounds them as it does."""
+    *results, info = routine(name, _DOUBLE[matrix.dtype.kind])(matrix, *args)
+    if info:
+        raise np.linalg.LinAlgError
+    return results
+
+
+def like(matrix: Array, *results: Array) -> tuple[Array, ...]:
+    """Real or complex results in the precision of a matrix."""
+    dtypes = _SINGLE if matrix.dtype.char in "fF" else _DOUBLE
+    return tuple([each.astype(dtypes[each.dtype.kind], "C", copy=False) for each in results])
+
+
+def widened(matrices: Array) -> Array:
+    """In double precision."""
+    return matrices.astype(_DOUBLE[matrices.dtype.kind], copy=False)
+
+
+@lru_cache(64)
+def _on_or_below(rows: int, columns: int, diagonal: int) -> Array:
+    return np.tri(rows, columns, diagonal, bool)
+
+
+def triangle(matrices: Array, upper: bool) -> Array:
+    """With zeros beyond the diagonal. NumPy would make a small mask anew each time."""
+    rows, columns = matrices.shape[-2:]
+    if rows * columns > 16 * _SMALL:
+        return np.triu(matrices) if upper else np.tril(matrices)
+    mask = _on_or_below(rows, columns, -upper)
+    return np.where(mask, 0, matrices) if upper else np.where(mask, matrices, 0)
 
 
 def count(matrices: Array) -> int:
@@ -103,13 +146,11 @@ def solve_by_elimination(input: Array, other: Array, caller: str) -> Array:
     return solve_each(solve, input, other)
 
 
-def decompose(
-    caller: str, function: Callable[..., Any], matrices: Array, *args: Any, **kwargs: Any
-) -> Any:
+def decompose(caller: str, function: Callable[..., Any], matrices: Array, *args: Any) -> Any:
     """Run an iterative decomposition, which might hang or lie if an element were not finite."""
     if not all_finite(matrices):
         raise LinAlgError(f"{caller}: the matrix holds an infinity or a NaN; it must be finite")
     try:
-        return function(matrices, *args, **kwargs)
+        return function(matrices, *args)
     except np.linalg.LinAlgError:
         raise LinAlgError(f"{caller}: the iteration did not converge; rescale the matrix") from None

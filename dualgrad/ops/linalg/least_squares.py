@@ -2,38 +2,76 @@
 
 from __future__ import annotations
 
+import math
 from typing import TypeAlias
 
 import numpy as np
 
 from dualgrad.core import dtypes, shapes
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
-from dualgrad.ops.linalg.lapack import decompose
+from dualgrad.ops.indexing.gather import common_shape, expanded
+from dualgrad.ops.linalg.lapack import decompose, like, routine, widened
 from dualgrad.ops.linalg.matrices import check_matrices, check_square, holds_vectors, mirror_lower
+from dualgrad.ops.linalg.orthogonal import orthogonalised
+from dualgrad.ops.linalg.products import _matmul, _product
 from dualgrad.ops.linalg.results import LeastSquares
-from dualgrad.ops.linalg.spectral import _svd, absorbing_matmul, eigvalsh, svdvals
+from dualgrad.ops.linalg.spectral import (
+    _svd,
+    absorbing_matmul,
+    eigvalsh,
+    singular_spectrum,
+)
 from dualgrad.ops.linalg.threads import lapack_primitive
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.extrema import _amax
+from dualgrad.ops.reduction.norms import squared_magnitude
+from dualgrad.ops.reduction.sums import _count_nonzero
 from dualgrad.ops.registry import METHOD, OUT, operator
+from dualgrad.ops.shape.splitting import subscript
+from dualgrad.ops.shape.views import _reshape
 
 #: A number, or a tensor with one for each matrix.
 Tolerance: TypeAlias = float | Tensor | None
+#: Relative to the largest, singular values above this are known well in double precision.
+_TRUSTED = 1e-10
+
+
+def _of_full_rank(matrix: Array, atol: float, rtol: float) -> Array | None:
+    """The pseudoinverse by QR, which is several times faster, if surely nothing is cut off."""
+    if matrix.shape[0] < matrix.shape[1]:
+        inverse = _of_full_rank(matrix.T, atol, rtol)
+        return None if inverse is None else inverse.T
+    q, r = orthogonalised(matrix)
+    undone, is_singular = routine("trtri", r.dtype)(r)
+    # The length of all elements bounds the largest singular value, of R and of its inverse.
+    largest, stretch = (math.sqrt(np.vdot(x, x).real) for x in (r, undone.T))
+    is_clear = stretch * atol < 0.5 and 0 < stretch * largest * max(rtol, _TRUSTED) < 0.5
+    return _product(undone, q.conj().T) if is_clear and not is_singular else None
 
 
 @lapack_primitive
 def _pinv(input: Array, atol: Array, rtol: Array) -> tuple[Array, Array]:
     """The pseudoinverse and the rank. The derivative takes what is cut off for exactly zero."""
-    u, values, vh = decompose("linalg.pinv", np.linalg.svd, input, full_matrices=False)
+    if input.size and max(input.ndim, atol.ndim, rtol.ndim) == 2:
+        inverse = _of_full_rank(widened(input), atol.item(), rtol.item())
+        if inverse is not None:
+            return like(input, inverse)[0], np.array(min(input.shape))
+    u, values, vh = decompose("linalg.pinv", singular_spectrum, input, True)
     row = values[..., None, :]
     kept = row > np.maximum(atol, rtol * row[..., :1])
     return (vh.conj().mT * np.where(kept, 1 / row, 0)) @ u.conj().mT, kept.sum((-2, -1))
 
 
+def _epsilon(input: Tensor) -> float:
+    return float(dtypes.limits(input._data.dtype).eps)
+
+
 def _rounding(input: Tensor) -> float:
     """How large rounding can make a singular value of zero, relative to the largest."""
-    return dtypes.finfo(input.dtype).eps * max(input.shape[-2:])
+    return _epsilon(input) * max(input._data.shape[-2:])
 
 
 def _tolerances(name: str, input: Tensor, atol: Tolerance, rtol: Tolerance) -> list[Tensor]:
@@ -54,11 +92,16 @@ def _tolerances(name: str, input: Tensor, atol: Tolerance, rtol: Tolerance) -> l
     return [absolute, relative]
 
 
+@fused()
+def _above(values: Tensor, largest: Tensor, atol: Tensor | float, rtol: Tensor | float) -> Tensor:
+    return (values > atol) & (values > largest * rtol)
+
+
 def _exceeds(values: Tensor, atol: Tensor | float, rtol: Tensor | float) -> Tensor:
     """A row that tells which of a matrix's singular values are above both tolerances."""
-    row = values.detach().unsqueeze(-2)
-    largest = row.amax(-1, keepdim=True) if row.shape[-1] else row
-    return (row > atol) & (row > largest * rtol)
+    *batch, size = values._data.shape
+    row = _reshape(values.detach(), (*batch, 1, size))
+    return _above(row, _amax(row, (len(batch) + 1,), True) if size else row, atol, rtol)
 
 
 def _pseudoinverse(
@@ -121,8 +164,9 @@ def matrix_rank(
     (check_square if hermitian else check_matrices)(name, input)
     atol = _one_of(name, "tol", "atol", tol, atol)
     tolerances = _tolerances(name, input, atol, 0.0 if tol is not None and rtol is None else rtol)
-    values = eigvalsh(input.detach()).abs() if hermitian else svdvals(input.detach())
-    return _exceeds(values, *tolerances).sum((-2, -1))
+    values = eigvalsh(input.detach()).abs() if hermitian else _svd(input.detach(), False)[1]
+    kept = _exceeds(values, *tolerances)
+    return _count_nonzero(kept, (kept._data.ndim - 2, kept._data.ndim - 1), False)
 
 
 @operator(OUT, names="linalg.lstsq")
@@ -140,18 +184,19 @@ def lstsq(
     shape, vectors = check_matrices(name, input), holds_vectors(input, b)
     sides = b.unsqueeze(-1) if vectors else b
     promotion.same_dtype(name, input, b)
-    if sides.ndim < 2 or sides.shape[-2] != shape[-2]:
+    if sides._data.ndim < 2 or sides._data.shape[-2] != shape[-2]:
         raise RuntimeError(f"{name}: shapes {shape} and {b._data.shape} must have as many rows")
-    batch = shapes.broadcast(name, shape[:-2], sides.shape[:-2])
+    batch = common_shape(name, shape[:-2], sides._data.shape[:-2])
     if rcond is not None and rcond < 0:  # LAPACK's way to ask for the precision of the dtype.
-        rcond = dtypes.finfo(input.dtype).eps
+        rcond = _epsilon(input)
     inverse, rank = _pseudoinverse(name, input, None, None if driver == "gels" else rcond)
-    solution = inverse @ sides
-    residuals = values = solution.real[..., :0].flatten()  # Empty, but with a history.
+    solution = _matmul(inverse, sides)
+    residuals = values = _reshape(
+        subscript(solution.real, (..., slice(0))), (0,)
+    )  # With a history.
     if driver != "gelsy" and shape[-2] > shape[-1]:
-        errors = input @ solution - sides
-        residuals = (errors.conj() * errors).real.sum(-2)
+        residuals = squared_magnitude(_matmul(input, solution) - sides).sum(-2)
     if driver in ("gelsd", "gelss"):
-        values = svdvals(input).expand(*batch, min(shape[-2:])).contiguous()
-    rank = rank.new_zeros(0) if driver == "gels" else rank.expand(batch).contiguous()
+        values = expanded(_svd(input, False)[1], (*batch, min(shape[-2:]))).contiguous()
+    rank = rank.new_zeros(0) if driver == "gels" else expanded(rank, batch).contiguous()
     return LeastSquares(solution.squeeze(-1) if vectors else solution, residuals, rank, values)

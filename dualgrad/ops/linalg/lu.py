@@ -10,10 +10,17 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
-from dualgrad.ops.indexing import kernels
+from dualgrad.native.loops import Strided, converted, loops, refuse_unless_below, span
 from dualgrad.ops.indexing.gather import common_shape, expanded, take_along
 from dualgrad.ops.indexing.lanes import search_lanes
-from dualgrad.ops.linalg.lapack import LinAlgError, count, each_matrix, pivoted_lu, routine
+from dualgrad.ops.linalg.lapack import (
+    LinAlgError,
+    count,
+    each_matrix,
+    pivoted_lu,
+    routine,
+    triangle,
+)
 from dualgrad.ops.linalg.matrices import (
     check_matrices,
     check_square,
@@ -59,30 +66,29 @@ def _lu_factor(input: Array, caller: str) -> tuple[Array, Array]:
     return factors, pivots + 1
 
 
-def _swapped(size: int, swaps: list[int]) -> list[int]:
-    rows = list(range(size))
-    for i, j in enumerate(swaps):
-        rows[i], rows[j] = rows[j], rows[i]
-    return rows
+@loops
+def _swap_in_turn(pivots: Strided, orders: Strided, *, undo: bool) -> None:
+    steps, size = pivots.shape[1], orders.shape[1]
+    for matrix in span(orders.shape[0]):
+        own, order = pivots.at(matrix), orders.at(matrix)
+        for i in span(size):
+            order[i] = i
+        for step in span(steps):
+            i = steps - 1 - step if undo else step
+            refuse_unless_below(j := converted(own[i], orders) - 1, size)
+            order[i], order[j] = order[j], order[i]
 
 
 def _row_order(pivots: Array, size: int, undo: bool) -> Array:
     """Where each of `size` rows comes from after a sequence of swaps, or after undoing them."""
-    least, greatest = kernels.extremes(pivots) if pivots.size else (1, size)
-    if least < 1 or greatest > size:
+    *batch, steps = pivots.shape
+    orders = np.empty((math.prod(batch), size), np.int64)
+    if not _swap_in_turn(pivots.reshape(len(orders), steps), orders, undo=undo):
         raise RuntimeError(
-            f"LU pivots must be from 1 to {size}, got {least} to {greatest}; "
+            f"LU pivots must be from 1 to {size}, got {pivots.min()} to {pivots.max()}; "
             "pass those that linalg.lu_factor gave"
         )
-    *batch, steps = pivots.shape
-    swaps = pivots.reshape(math.prod(batch), steps) - 1
-    if len(swaps) > size:  # One step for the whole batch at a time.
-        order, each = np.tile(np.arange(size), (len(swaps), 1)), np.arange(len(swaps))
-        for i, j in enumerate(swaps.T):
-            order[each, i], order[each, j] = order[each, j], order[each, i]
-    else:
-        order = np.array([_swapped(size, own) for own in swaps.tolist()], np.int64)
-    return (order.argsort() if undo else order).reshape(*batch, size)
+    return orders.reshape(*batch, size)
 
 
 def swap_rows(input: Tensor, pivots: Tensor, undo: bool) -> Tensor:
@@ -113,6 +119,11 @@ def _factorise(name: str, input: Tensor, pivot: bool, check: bool) -> PackedLU:
     if not pivot:
         raise RuntimeError(f"{name}: elimination without pivoting is not offered; pass pivot=True")
     return PackedLU(*_lu_factor(input, name if check else ""))
+
+
+def first_zero_pivot(input: Tensor) -> Tensor:
+    """LAPACK's `info` for the factorisation of matrices."""
+    return first_bad_pivot(_lu_factor(input.detach(), "")[0], False)
 
 
 def _check_pivots(name: str, factors: Tensor, pivots: Tensor) -> None:
@@ -199,7 +210,7 @@ def _ldl_factor(input: Array, hermitian: bool, caller: str) -> tuple[Array, Arra
 
     results = ((size, size), input.dtype), ((size,), np.int32), ((), np.int32)
     factors, pivots, info = each_matrix(factorise, (input,), *results)
-    return np.tril(factors), pivots, info
+    return triangle(factors, False), pivots, info
 
 
 @lapack_primitive
@@ -209,14 +220,14 @@ def _ldl_solve(factors: Array, pivots: Array, other: Array, hermitian: bool) -> 
 
     def solve(matrix: Array, column: Array, sides: Array) -> tuple[Array]:
         # LAPACK would follow a wrong pivot out of the matrix. Negative ones mark blocks of two.
-        swaps = column[:, 0]
-        blocks = [len([*run]) for pivot, run in itertools.groupby(swaps.tolist()) if pivot < 0]
-        if swaps.min() < -size or swaps.max() > size or 0 in swaps or any(n % 2 for n in blocks):
+        swaps = column[:, 0].tolist()
+        blocks = [len([*run]) for pivot, run in itertools.groupby(swaps) if pivot < 0]
+        if max(map(abs, swaps)) > size or 0 in swaps or any(n % 2 for n in blocks):
             raise RuntimeError(
                 f"linalg.ldl_solve: {swaps} are not the pivots of a matrix of order {size}; "
                 "pass those that linalg.ldl_factor gave"
             )
-        return (trs(matrix, swaps, sides, lower=True)[0],)
+        return (trs(matrix, column[:, 0], sides, lower=True)[0],)
 
     return each_matrix(solve, (factors, pivots, other), (other.shape[-2:], other.dtype))[0]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from dualgrad.core.shapes import as_ints, kept, wrap_dim
@@ -25,6 +26,14 @@ def _check_order(name: str, order: float | str) -> None:
         raise RuntimeError(f"{name}: the order must be one of {_ORDERS}, got {order!r}")
 
 
+@functools.lru_cache(64)
+def _two_dims(name: str, given: tuple[int, ...], ndim: int) -> tuple[int, ...]:
+    dims = tuple([wrap_dim(name, dim, ndim) for dim in given])
+    if len(dims) != 2 or dims[0] == dims[1]:
+        raise RuntimeError(f"{name}: dim must name two different dimensions, got {given}")
+    return dims
+
+
 @operator(OUT, names="linalg.matrix_norm")
 @numpy_keywords
 def matrix_norm(
@@ -44,13 +53,11 @@ def matrix_norm(
     name = "linalg.matrix_norm"
     shape = check_matrices(name, input, inexact=False)
     _check_order(name, ord)
-    dims = [wrap_dim(name, each, len(shape)) for each in as_ints(name, dim)]
-    if len(dims) != 2 or dims[0] == dims[1]:
-        raise RuntimeError(f"{name}: dim must name two different dimensions, got {dim}")
+    dims = _two_dims(name, as_ints(name, dim), len(shape))
     input = in_norm_dtype(name, input, dtype)
     if ord == "fro":
         return p_norm(name, input, 2, dims, keepdim)
-    matrices = input.movedim(dims, (-2, -1))
+    matrices = input if dims == (len(shape) - 2, len(shape) - 1) else input.movedim(dims, (-2, -1))
     if ord in ("nuc", 2, -2):
         sizes = svdvals(matrices).abs()  # Gives a zero the slope 0, the subgradient of least norm.
     else:
@@ -76,7 +83,7 @@ def linalg_norm(
 
     With neither `ord` nor `dim`, it is the length of all elements, whatever their shape.
     """
-    dims = tuple(range(input.ndim)) if dim is None else as_ints("linalg.norm", dim)
+    dims = tuple(range(input._data.ndim)) if dim is None else as_ints("linalg.norm", dim)
     if len(dims) not in (1, 2) and not (ord is None and dim is None):
         raise RuntimeError(
             f"linalg.norm: dim must name one or two dimensions of shape {input._data.shape}, "

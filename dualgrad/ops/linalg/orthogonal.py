@@ -7,7 +7,15 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
-from dualgrad.ops.linalg.lapack import count, each_matrix, routine
+from dualgrad.ops.linalg.lapack import (
+    count,
+    each_matrix,
+    in_double,
+    is_one_small,
+    like,
+    routine,
+    triangle,
+)
 from dualgrad.ops.linalg.matrices import check_matrices, identity_like
 from dualgrad.ops.linalg.results import QR, PackedQR
 from dualgrad.ops.linalg.threads import lapack_primitive
@@ -16,16 +24,32 @@ from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.views import _reshape
 
 
+def _householder(input: Array) -> tuple[Array, ...]:
+    if is_one_small(input):
+        return like(input, *in_double("geqrf", input)[:2])
+    packed, tau = np.linalg.qr(input, "raw")
+    return packed.mT, tau
+
+
+def orthogonalised(input: Array) -> tuple[Array, Array]:
+    """The reduced factors `Q` and `R`. The diagonal of `R` is real."""
+    if not is_one_small(input):
+        return np.linalg.qr(input)
+    packed, tau, _ = in_double("geqrf", input)
+    name = "ungqr" if input.dtype.kind == "c" else "orgqr"
+    q, r = like(input, in_double(name, packed[:, : len(tau)], tau)[0], packed[: len(tau)])
+    return q, triangle(r, True)
+
+
 @lapack_primitive
 def _qr(input: Array) -> tuple[Array, Array]:
-    """The reduced factors. The diagonal of `R` is real."""
-    return np.linalg.qr(input)
+    return orthogonalised(input)
 
 
 @lapack_primitive
 def _geqrf(input: Array) -> tuple[Array, Array]:
-    packed, tau = np.linalg.qr(input, "raw")
-    return packed.mT, tau
+    packed, tau = _householder(input)
+    return packed, tau
 
 
 def _reflect_in_turn(packed: Array, tau: Array, other: Array, adjoint: bool) -> Array:
@@ -68,17 +92,17 @@ def complement(input: Array) -> tuple[Array, Array]:
     With them come the signs that turn `input` into the first columns of that product. A reflection
     that LAPACK skips counts as the change of sign that it is for all matrices nearby.
     """
-    packed, tau = np.linalg.qr(input, "raw")
+    packed, tau = _householder(input)
     flipped = (packed.diagonal(0, -2, -1).real < 0) != (tau == 0)
     rows, given = input.shape[-2:]
     last = np.eye(rows, rows - given, -given, input.dtype)
-    columns = _reflected(packed.mT, tau[..., None, :], last, False)
-    return columns, np.where(flipped, -1, 1).astype(np.int8)
+    columns = _reflected(packed, tau[..., None, :], last, False)
+    return columns, 1 - 2 * flipped.view(np.int8)
 
 
 def completed(columns: Tensor) -> Tensor:
     """A unitary matrix that starts with the given orthonormal columns."""
-    square = columns.shape[-1] == columns.shape[-2]
+    square = columns._data.shape[-1] == columns._data.shape[-2]
     return columns if square else cat([columns, complement(columns)[0]], -1)
 
 
@@ -126,7 +150,7 @@ def _scales(name: str, packed: Tensor, tau: Tensor) -> Tensor:
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """The first columns of the product of the reflections that `geqrf` describes."""
     scales = _scales("linalg.householder_product", input, tau)
-    if input.shape[-1] > input.shape[-2]:
+    if input._data.shape[-1] > input._data.shape[-2]:
         raise RuntimeError(
             f"linalg.householder_product: shape {input._data.shape} has more columns than rows; "
             "drop the extra ones"
@@ -142,7 +166,7 @@ def ormqr(
     scales = _scales("ormqr", input, input2)
     shape = check_matrices("ormqr", input3)
     promotion.same_dtype("ormqr", input, input3)
-    if shape[:-2] != input.shape[:-2] or shape[-2 if left else -1] != input.shape[-2]:
+    if shape[:-2] != input._data.shape[:-2] or shape[-2 if left else -1] != input._data.shape[-2]:
         raise RuntimeError(
             f"ormqr: vectors of shape {input._data.shape} need an operand with the same batch and "
             f"{input.shape[-2]} {'rows' if left else 'columns'}, got shape {shape}"

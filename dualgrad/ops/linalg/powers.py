@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,11 +13,53 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops import promotion
 from dualgrad.ops.families import BROADCASTING
+from dualgrad.ops.linalg.lapack import widened
 from dualgrad.ops.linalg.matrices import check_square, identity_like
+from dualgrad.ops.linalg.products import _product
 from dualgrad.ops.linalg.systems import invert
 from dualgrad.ops.linalg.threads import LARGE, on_one_thread
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.reduction.kernels import reduce_array
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
+
+#: Up to this order, SciPy spends more on each matrix than the series does on its share of a stack.
+_SMALL = 32
+#: The coefficients of the series in four groups. Up to a norm of 1/2 it is exact to rounding.
+_SERIES = np.array([1 / math.factorial(k) for k in range(16)]).reshape(4, 4)
+
+
+def _by_series(matrices: Array, halvings: Array) -> Array:
+    """For a list of matrices in double precision: halve, sum the series, and square."""
+    powers = np.empty((4, *matrices.shape), matrices.dtype)
+    powers[0], powers[1] = np.eye(matrices.shape[-1]), matrices * 0.5 ** halvings[:, None, None]
+    powers[2] = square = _product(powers[1], powers[1])
+    powers[3], fourth = _product(square, powers[1]), _product(square, square)
+    *groups, total = _product(_SERIES.astype(powers.dtype), powers.reshape(4, -1)).reshape(
+        powers.shape
+    )
+    for group in reversed(groups):
+        total = _product(total, fourth) + group
+    for done in range(halvings.max()):
+        total = np.where((halvings > done)[:, None, None], _product(total, total), total)
+    return total
+
+
+def _exponentials(matrices: Array) -> Array:
+    """Of a list of matrices. One that is not finite gives NaN."""
+    from scipy.linalg import expm
+
+    result, order = np.full_like(matrices, np.nan), matrices.shape[-1]
+    norms = reduce_array(np.maximum, reduce_array(np.add, abs(matrices), (2,), False), (1,), False)
+    # Each squaring may cost a bit. Single precision has many to spare when it runs in double.
+    limit = 0 if order > _SMALL else 2**16 if matrices.dtype.char in "fF" else 2
+    if np.count_nonzero(mild := norms < limit):
+        halvings = np.maximum(np.frexp(norms[mild])[1] + 1, 0)
+        result[mild] = _by_series(widened(matrices[mild]), halvings)
+    if not mild.all() and (others := ~mild & np.isfinite(matrices).all((1, 2))).any():
+        # SciPy's solver wakes the threads even for the smallest matrix.
+        rest = matrices[others]
+        result[others] = on_one_thread(expm, rest) if order**3 < LARGE else expm(rest)
+    return result
 
 
 @primitive(BROADCASTING)
@@ -25,23 +68,20 @@ def _matrix_exp(matrices: Sequence[Array]) -> Array:
 
     A function's derivative at `A` along `E` is the top right of its value at `[[A, E], [0, A]]`.
     """
-    from scipy.linalg import expm
-
-    block, *directions = np.broadcast_arrays(*matrices)
+    block, *directions = np.broadcast_arrays(*matrices) if matrices[1:] else matrices
     size, scale = block.shape[-1], 1
     if not block.size:
         return block.copy()
     for direction in directions:
         # A large direction would cost more squarings than the matrix itself needs, and accuracy.
         length = abs(direction).max((-2, -1), keepdims=True) * size
-        length[length == 0], scale = 1, scale * length
-        corner = np.kron(np.eye(block.shape[-1] // size, dtype=block.dtype), direction / length)
-        block = np.block([[block, corner], [np.zeros_like(block), block]])
-    finite = np.isfinite(block).all((-2, -1), keepdims=True)
-    block = np.where(finite, block, 0)
-    # SciPy's solver wakes the threads even for the smallest matrix.
-    whole = on_one_thread(expm, block) if block.shape[-1] ** 3 < LARGE else expm(block)
-    return np.where(finite, whole[..., :size, -size:] * scale, np.nan)
+        length[length == 0], scale, half = 1, scale * length, block.shape[-1]
+        inner, block = block, np.zeros((*block.shape[:-2], 2 * half, 2 * half), block.dtype)
+        block[..., :half, :half] = block[..., half:, half:] = inner
+        for i in range(0, half, size):
+            block[..., i : i + size, half + i : half + i + size] = direction / length
+    whole = _exponentials(block.reshape(-1, *block.shape[-2:])).reshape(block.shape)
+    return whole[..., :size, -size:] * scale
 
 
 @operator(METHOD, names="matrix_exp linalg.matrix_exp")

@@ -18,7 +18,16 @@ import numpy as np
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.families import BROADCASTING
-from dualgrad.ops.linalg.lapack import all_finite, decompose, solve_by_elimination
+from dualgrad.ops.indexing.gather import take_along
+from dualgrad.ops.indexing.lanes import search_lanes
+from dualgrad.ops.linalg.lapack import (
+    all_finite,
+    decompose,
+    in_double,
+    is_one_small,
+    like,
+    solve_by_elimination,
+)
 from dualgrad.ops.linalg.matrices import check_matrices, check_square
 from dualgrad.ops.linalg.orthogonal import completed
 from dualgrad.ops.linalg.products import _product
@@ -42,14 +51,28 @@ def _no_vectors(values: Array) -> Array:
     return np.empty((*values.shape[:-1], 0, 0), values.dtype)
 
 
+def _hermitian_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
+    if is_one_small(input):
+        name = "heevd" if input.dtype.kind == "c" else "syevd"
+        return like(input, *in_double(name, input, vectors, True)[: 1 + vectors])
+    return tuple(np.linalg.eigh(input)) if vectors else (np.linalg.eigvalsh(input),)
+
+
+def singular_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
+    """The reduced factors, or only the values."""
+    if is_one_small(input):
+        u, values, vh = in_double("gesdd", input, vectors, False)
+        return like(input, u, values, vh) if vectors else like(input, values)
+    return tuple(np.linalg.svd(input, False)) if vectors else (np.linalg.svdvals(input),)
+
+
 @lapack_primitive
 def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
     """From the lower triangle. Without `vectors`, they are empty, and so it is for the next two."""
     input = input if all_finite(input) else np.tril(input)
-    if vectors:
-        return tuple(decompose("linalg.eigh", np.linalg.eigh, input))
-    values = decompose("linalg.eigvalsh", np.linalg.eigvalsh, input)
-    return values, _no_vectors(values)
+    caller = "linalg.eigh" if vectors else "linalg.eigvalsh"
+    values, *found = decompose(caller, _hermitian_spectrum, input, vectors)
+    return values, found[0] if vectors else _no_vectors(values)
 
 
 @lapack_primitive
@@ -68,16 +91,20 @@ def _eig(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
 def _svd(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
     """The reduced factors `U`, `S` and `Vh`."""
     if vectors:
-        return tuple(decompose("linalg.svd", np.linalg.svd, input, full_matrices=False))
-    values = decompose("linalg.svdvals", np.linalg.svd, input, compute_uv=False)
+        return tuple(decompose("linalg.svd", singular_spectrum, input, True))
+    (values,) = decompose("linalg.svdvals", singular_spectrum, input, False)
     return _no_vectors(values), values, _no_vectors(values)
+
+
+def _of_largest(lanes: Array) -> Array:
+    return abs(lanes).argmax(-1, keepdims=True)
 
 
 def _phases(columns: Tensor) -> Tensor:
     """A row with the phase of each column's largest element. See Note [Phases]."""
-    if not columns.shape[-2]:
+    if not columns._data.shape[dim := columns._data.ndim - 2]:
         return columns.new_ones(1, 1)
-    return columns.gather(-2, columns.detach().abs().argmax(-2, keepdim=True)).sgn()
+    return take_along(columns, search_lanes(columns, dim, _of_largest, ()), dim).sgn()
 
 
 def _lower_triangle(name: str, input: Tensor, triangle: str) -> Tensor:
@@ -141,7 +168,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
     if A.is_complex():
         phases = _phases(vh.mT)
         u, vh = u * phases, vh * phases.mH
-    if full_matrices and A.shape[-2] < A.shape[-1]:
+    if full_matrices and A._data.shape[-2] < A._data.shape[-1]:
         return SVD(u, values, completed(vh.mT).mT)
     return SVD(completed(u) if full_matrices else u, values, vh)
 

@@ -9,11 +9,12 @@ from dualgrad.core.shapes import wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.ops.linalg.lapack import solve_by_elimination
-from dualgrad.ops.linalg.lu import lu_factor_ex
+from dualgrad.ops.linalg.lu import first_zero_pivot
 from dualgrad.ops.linalg.matrices import check_square, check_system, holds_vectors, identity_like
 from dualgrad.ops.linalg.results import InverseWithInfo, SolutionWithInfo
 from dualgrad.ops.linalg.threads import lapack_primitive
 from dualgrad.ops.registry import METHOD, OUT, operator
+from dualgrad.ops.shape.views import _reshape
 
 
 @lapack_primitive
@@ -31,8 +32,9 @@ def _solution(name: str, A: Tensor, B: Tensor, left: bool, check: bool) -> Tenso
     if holds_vectors(A, B):
         if not left:
             raise RuntimeError(f"{name}: left=False needs B as a matrix; pass B.unsqueeze(-2)")
-        check_system(name, A, columns := B.unsqueeze(-1))
-        return solve(A, columns, name if check else "").squeeze(-1)
+        check_system(name, A, columns := _reshape(B, (*B._data.shape, 1)))
+        solution = solve(A, columns, name if check else "")
+        return _reshape(solution, solution._data.shape[:-1])
     check_system(name, A, B, left)
     caller = name if check else ""
     return solve(A, B, caller) if left else solve(A.mT, B.mT, caller).mT
@@ -50,7 +52,7 @@ def solve_ex(
 ) -> SolutionWithInfo:
     """`linalg.solve`, and the place of the first zero pivot, counted from 1, or 0."""
     result = _solution("linalg.solve_ex", A, B, left, check_errors)
-    return SolutionWithInfo(result, lu_factor_ex((A if left else A.mT).detach()).info)
+    return SolutionWithInfo(result, first_zero_pivot(A if left else A.mT))
 
 
 @operator(OUT, names="linalg.inv")
@@ -71,12 +73,12 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> InverseWithInfo:
     """`linalg.inv`, and the place of the first zero pivot, counted from 1, or 0."""
     check_square("linalg.inv_ex", A)
     result = invert(A, "linalg.inv_ex" if check_errors else "")
-    return InverseWithInfo(result, lu_factor_ex(A.detach()).info)
+    return InverseWithInfo(result, first_zero_pivot(A))
 
 
 def _as_square(name: str, input: Tensor, split: int) -> Tensor:
     """The matrix whose rows are the first `split` dimensions, and whose columns are the rest."""
-    rows, columns = input.shape[:split], input.shape[split:]
+    rows, columns = input._data.shape[:split], input._data.shape[split:]
     if math.prod(rows) != math.prod(columns):
         raise RuntimeError(f"{name}: the sizes {rows} and {columns} must have equal products")
     check_square(name, matrix := input.reshape(math.prod(rows), math.prod(rows)))
@@ -89,7 +91,7 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     if ind <= 0:
         raise RuntimeError(f"linalg.tensorinv: ind must be positive, got {ind}")
     matrix = invert(_as_square("linalg.tensorinv", input, ind), "linalg.tensorinv")
-    return matrix.reshape(input.shape[ind:] + input.shape[:ind])
+    return matrix.reshape(input._data.shape[ind:] + input._data.shape[:ind])
 
 
 @operator(OUT, names="linalg.tensorsolve")
