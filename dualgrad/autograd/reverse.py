@@ -138,8 +138,8 @@ def _accumulate(found: dict[Node, Tensor], owners: dict[Node, Tensor], create_gr
     finishers: dict[int, Callable[[], None]] = {}
     for node, gradient in found.items():
         hooks = node.hooks
-        reference = node.tensor if type(node) is Leaf else hooks and hooks.retained_by
-        tensor = owners[node] if owners else reference and reference()
+        reference = node.tensor if type(node) is Leaf else hooks.retained_by if hooks else None
+        tensor = owners[node] if owners else reference() if reference else None
         if (
             tensor is None
             or (tensor if tensor._view is None else refresh(tensor))._node is not node

@@ -57,7 +57,7 @@ class Rule:
         for position, each in enumerate(result):
             output = Output(node, position, each) if self.varies(position, each) else None
             outputs.append(output)
-            node.outputs.append(output and weakref.ref(output))
+            node.outputs.append(weakref.ref(output) if output else None)
         return outputs
 
     def record(self, edges: Edges, operands: Sequence[Tensor], params: Params, result: Any) -> None:

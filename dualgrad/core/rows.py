@@ -8,6 +8,7 @@ nothing, and the path depends on the arguments alone. Wherever native code decli
 numbers or after a failed check, the plain definition runs.
 
 A pointwise definition is traced on two elements, so it must not look at its operands' shapes.
+Nor must one of `Matrices`, which may only multiply them, map them and reduce their rows.
 """
 
 from __future__ import annotations
@@ -42,6 +43,15 @@ class Rows:
     height: int = 1
 
 
+@dataclass(frozen=True, eq=False)
+class Matrices:
+    """How an operator divides into items of a few matrices. One kernel serves all their sizes."""
+
+    #: From the call's arguments to the letters of each tensor's last two dimensions and then the
+    #: result's, as in "ij jk ik", or to None for the plain way. The other dimensions broadcast.
+    cores: Callable[..., str | None]
+
+
 @dataclass(frozen=True)
 class Split:
     """How one call divides into rows. The default is pointwise."""
@@ -55,6 +65,12 @@ class Split:
     sums: int = 0
     #: How many of the last operands with rows it is linear in, as a gradient is.
     linear: int = 0
+    #: The letters of the operands and of the first result, if it divides into matrices instead.
+    cores: tuple[str, ...] = ()
+
+    @property
+    def is_pointwise(self) -> bool:
+        return self.dims is None and not self.cores
 
 
 class Fused:
@@ -87,7 +103,7 @@ def compiler() -> Any:
     return importlib.import_module("dualgrad.compiler.eager")
 
 
-def fused(rows: Rows | None = None) -> Callable[[F], F]:
+def fused(rows: Rows | Matrices | None = None) -> Callable[[F], F]:
     """Mark a composite that returns a tensor or a tuple of several. See Note [Eager fusion].
 
     Without `rows` it is pointwise, and native at any size. Floats may change from call to call,

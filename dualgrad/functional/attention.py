@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import Matrices, fused
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Shape
 from dualgrad.functional.common import floating, narrowed, peak, total, widened
 from dualgrad.functional.dense import linear
 from dualgrad.functional.dropouts import check_probability, dropout
@@ -19,6 +22,9 @@ from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.shape.joining import cat
 
 __all__ = ["scaled_dot_product_attention", "multi_head_attention_forward"]
+
+#: With more queries times keys, computing the weights again for backward costs more than it saves.
+_MOST_PAIRS = 160 * 160
 
 
 def causal_mask(queries: int, keys: int) -> Tensor:
@@ -36,10 +42,10 @@ def mask_bias(name: str, mask: Tensor, dtype: dtypes.dtype, allows: bool = True)
     return mask.to(dtype)
 
 
-def _attend(
-    query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, dropout_p: float
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, and the attention weights as a numerator and a denominator."""
+def _weights(
+    query: Tensor, key: Tensor, bias: Tensor | None, factors: Tensor | None, scale: float
+) -> Tensor:
+    """The softmax of the scores, times the factors of a dropout."""
     scores = matmul_transposed(query * scale, key)
     if bias is not None:
         scores = scores + bias
@@ -50,9 +56,39 @@ def _attend(
         scores = scores - peak(scores, last).maximum(floor)
     powers = scores.exp()
     sums = total(powers, last)
-    sums = where(sums == 0, promotion.convert(1, sums.dtype), sums)
-    powers = dropout(powers, dropout_p)
-    return (powers @ value) / sums, powers, sums
+    weights = powers * (1 / where(sums == 0, promotion.convert(1, sums.dtype), sums))
+    return weights if factors is None else weights * factors
+
+
+def _cores(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> str | None:
+    pairs = query._data.shape[-2], key._data.shape[-2]
+    masks = [x._data.shape[-2:] for x in others if isinstance(x, Tensor)]
+    suits = min(pairs) > 2 and math.prod(pairs) <= _MOST_PAIRS
+    return "le se sv" + " ls" * len(masks) + " lv" if suits and {*masks} <= {pairs} else None
+
+
+@fused(Matrices(_cores))
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    factors: Tensor | None,
+    scale: float,
+) -> Tensor:
+    return _weights(query, key, bias, factors, scale) @ value
+
+
+def _dropped(shape: Shape, like: Tensor, p: float) -> Tensor | None:
+    """What a dropout multiplies weights of this shape by."""
+    return dropout(promotion.convert(1, like.dtype).expand(shape), p) if p else None
+
+
+def _over_pairs(bias: Tensor | None, pairs: Shape) -> Tensor | None:
+    """A bias with a value for each query and key, even if they share it."""
+    if bias is None or bias._data.shape[-2:] == pairs[-2:]:
+        return bias
+    return bias.expand(*bias._data.shape[:-2], *pairs[-2:])
 
 
 def scaled_dot_product_attention(
@@ -88,10 +124,9 @@ def scaled_dot_product_attention(
         key, value = (x.repeat_interleave(q[-3] // x.shape[-3], -3) for x in (key, value))
         k, v = key._data.shape, value._data.shape
     leading = q[:-2] if q[:-2] == k[:-2] == v[:-2] else broadcast(name, q[:-2], k[:-2], v[:-2])
-    wide = widened(query)
+    wide, pairs = widened(query), (*leading, q[-2], k[-2])
     bias = mask_bias(name, causal_mask(q[-2], k[-2]), wide.dtype) if is_causal else None
     if attn_mask is not None:
-        pairs = (*leading, q[-2], k[-2])
         if broadcast(name, attn_mask.shape, pairs) != pairs:
             raise RuntimeError(
                 f"{name}: a mask of shape {attn_mask._data.shape} does not broadcast to {pairs}"
@@ -99,7 +134,8 @@ def scaled_dot_product_attention(
         given = mask_bias(name, attn_mask, wide.dtype)
         bias = given if bias is None else bias + given
     scale = (q[-1] or 1) ** -0.5 if scale is None else scale
-    return narrowed(_attend(wide, widened(key), widened(value), bias, scale, dropout_p)[0], query)
+    bias, factors = _over_pairs(bias, pairs), _dropped(pairs, wide, dropout_p)
+    return narrowed(_attend(wide, widened(key), widened(value), bias, factors, scale), query)
 
 
 _MULTI = "multi_head_attention_forward"
@@ -222,10 +258,13 @@ def multi_head_attention_forward(
         if bias is not None:
             bias = cat([bias, zeros(*bias.shape[:-1], 1, dtype=bias.dtype)], -1)
 
-    mixed, powers, sums = _attend(q, k, v, bias, depth**-0.5, dropout_p if training else 0.0)
+    pairs = (batch, heads, length, k.shape[2])
+    settings = _over_pairs(bias, pairs), _dropped(pairs, q, dropout_p * training), depth**-0.5
+    weights = _weights(q, k, *settings) if need_weights else None
+    mixed = _attend(q, k, v, *settings) if weights is None else weights @ v
     joined = narrowed(mixed, query).permute(2, 0, 1, 3).reshape(query.shape)
     result = linear(joined, out_proj_weight, out_proj_bias)
-    if not need_weights:
+    if weights is None:
         return result, None
-    weights = (powers / sums).mean(1) if average_attn_weights else powers / sums
+    weights = weights.mean(1) if average_attn_weights else weights
     return result, narrowed(weights if batched else weights.squeeze(0), query)

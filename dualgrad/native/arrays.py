@@ -7,7 +7,6 @@ through the table of NumPy's C API. Both are part of its stable ABI.
 from __future__ import annotations
 
 import ctypes
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -15,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.native import jit, threads
+from dualgrad.native import jit, memory, threads
 from dualgrad.native.ir import Function, Value
 from dualgrad.native.kernel import Target
 
-_METH_FASTCALL, _C_CONTIGUOUS, _WRITEABLE, _NEW_FROM_DESCR = 0x80, 0x1, 0x400, 94
+_METH_FASTCALL, _C_CONTIGUOUS, _WRITEABLE = 0x80, 0x1, 0x400
 # The words that every table starts with. Code is cached on disk, so it can hold no address.
-_POOL, _NDARRAY, _ALLOCATE, _NONE, _PREAMBLE = range(5)
+_POOL, _NDARRAY, _NONE, _ALLOCATE, _SET_HANDLER, _ALIGNED, _PREAMBLE = range(7)
 #: The work from which one kernel is shared with a worker that is awake, and with one that sleeps.
 _AWAKE_CYCLES, _WAKING_CYCLES = 10_000, 30_000
 
@@ -98,11 +97,28 @@ class Builtin(Function):
     ) -> ArrayObject:
         """Like `np.empty`, and `checked`."""
         null, kind = self.null, self._preamble.word(_NDARRAY, "ptr")
+        one, former = self.constant("i64", 1), self.stack("ptr", 1)
+        (count,) = self.each(0, ndim, lambda dim, count: [count * shape.word(dim)], [one])
+        with self.when(count >= memory.LARGE):
+            former.store(self._set_handler(self._preamble.word(_ALIGNED, "ptr")))
         self.call("Py_IncRef", "void", dtype)
         arguments = (kind, dtype, ndim.convert("trunc", "i32"), shape, strides or null, null)
         allocate = self._preamble.word(_ALLOCATE, "ptr")
         made = self.call(allocate, "ptr", *arguments, self.constant("i32", 0), null)
+        with self.when(count >= memory.LARGE):
+            self.call("Py_DecRef", "void", self._set_handler(former.load("ptr")))
+            self.call("Py_DecRef", "void", former.load("ptr"))
         return ArrayObject(self.checked(made, holder))
+
+    def _set_handler(self, handler: Value) -> Value:
+        return self.call(self._preamble.word(_SET_HANDLER, "ptr"), "ptr", handler)
+
+    def give(self, result: Value, status: Value) -> None:
+        """Return a new object, or decline if the kernel that was to fill it failed."""
+        with self.when(status.differs(0)):
+            self.call("Py_DecRef", "void", result)
+            self.ret(self.none())
+        self.ret(result)
 
     def none(self) -> Value:
         """A new reference to None."""
@@ -169,10 +185,6 @@ def _method(emit: Callable[[], Builtin], target: Target) -> _PyMethodDef:
 _new_function = jit.python_api(
     "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )
-_unwrapped = jit.python_api(
-    "PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p
-)
-_NUMPY_API = _unwrapped(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
 
 
 def builtin(
@@ -182,7 +194,8 @@ def builtin(
     otherwise: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """The function that `emit` writes, with its table, and with what that points to `kept`."""
-    preamble = (threads.state_address(), id(np.ndarray), _NUMPY_API[_NEW_FROM_DESCR], id(None))
+    preamble = [threads.state_address(), id(np.ndarray), id(None)]
+    preamble += [memory.NEW_ARRAY, memory.SET_HANDLER, id(memory.aligned_handler(jit.host()))]
     held = (np.array([*preamble, *table], np.int64), otherwise, kept)
     method = _method(emit, jit.host())
     function: Callable[..., Any] = _new_function(ctypes.addressof(method), held, None)

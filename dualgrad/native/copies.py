@@ -87,15 +87,17 @@ def _entry() -> arrays.Builtin:
     count = _merge_axes(code, job, target.ndim(), item)
 
     def bring_second(number: Value) -> None:
+        """The axis to transpose with, or else one that is long enough to fill a unit."""
         second, other = _axis(job, 1), _axis(job, number)
-        with code.when(other.reads.equals(item)):
+        is_longer = (other.extent > second.extent) & (across.extent * second.extent < UNIT // 4)
+        with code.when(is_scattered.select(other.reads.equals(item), is_longer)):
             _set_axis(job, 1, other)
             _set_axis(job, number, second)
 
-    is_scattered = _axis(job, 0).reads.intrinsic("smax", -_axis(job, 0).reads) > item
-    with code.when(is_scattered):
-        code.each(2, count, bring_second)
-    across, down = _axis(job, 0), _axis(job, 1)
+    across = _axis(job, 0)
+    is_scattered = across.reads.intrinsic("smax", -across.reads) > item
+    code.each(2, count, bring_second)
+    down = _axis(job, 1)
     width = (is_scattered & down.reads.equals(item)).select(item * 0 + SIDE, UNIT)
     width = width.intrinsic("smin", across.extent)
     height = code.constant("i64", UNIT) // width

@@ -135,6 +135,15 @@ class Value:
             else self.code.emit(self.scalar, 1, f"extractelement {self}, i32 {i}")
         )
 
+    def folded(self, combine: Callable[[Value, Value], Value], lanes: int = 1) -> Value:
+        """Combine the halves of this vector until so many lanes are left."""
+        if self.lanes <= lanes:
+            return self
+        half = self.lanes // 2
+        low, high = self.shuffle(range(half)), self.shuffle(range(half, 2 * half))
+        total = combine(low, high).folded(combine, lanes)
+        return combine(total, self.lane(2 * half)) if self.lanes % 2 else total
+
     def any(self) -> Value:
         if self.lanes == 1:
             return self

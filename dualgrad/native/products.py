@@ -12,19 +12,22 @@ from typing import Any
 import numpy as np
 
 from dualgrad.native import arrays, jit, threads
-from dualgrad.native.ir import Value, scalar_of
+from dualgrad.native.ir import BYTES, Function, Value, scalar_of
 from dualgrad.native.kernel import Kernel, Target
-from dualgrad.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Tiling
-from dualgrad.native.walks import MAX_DIMS, WALK_WORDS, Walk, copy_bytes
+from dualgrad.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Size, Tiling
+from dualgrad.native.walks import MAX_DIMS, WALK_WORDS, Walk, broadcast_walks, copy_bytes
 
 #: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
 THIN = 3
 #: From this many multiplications in one matrix, BLAS's blocking wins.
 HUGE = 2**28
+#: The depth and the size of a result from which the depth is split in two.
+LONG, SHARED = 256, 4096
 
-_KERNEL, _DTYPE, _ITEM, _HEIGHT, _WIDTH = range(5)
+_KERNEL, _SUM, _DTYPE, _ITEM, _HEIGHT, _WIDTH = range(6)
 # A job: these words, the strides of either matrix in elements, and a walk over either batch.
 _RESULT, _ROWS, _DEPTH, _COLUMNS, _BLOCKS, _ADDED, _STRIDES, _WALKS = *range(7), 10
+_JOB_WORDS = _WALKS + 2 * WALK_WORDS
 
 
 @cache
@@ -32,10 +35,11 @@ def product_of(dtype: np.dtype[Any]) -> Callable[..., Any]:
     """`left @ right`, plus a row if one is given. None if the dtype or the shapes do not suit."""
     if dtype.char not in "fd":
         return lambda *_: None
-    code, tiling = _kernel(dtype, jit.host())
+    (code, tiling), kind = kernel_of(dtype, jit.host()), scalar_of(dtype)
+    (adding,) = jit.compile_functions([_sum_of_halves(kind, tiling.lanes)], jit.host())
     threads.start_workers()
-    table = [code.address, id(dtype), dtype.itemsize, tiling.height, tiling.width]
-    return arrays.builtin(_entry, table, code)
+    table = [code.address, adding.address, id(dtype), dtype.itemsize, tiling.height, tiling.width]
+    return arrays.builtin(_entry, table, (code, adding))
 
 
 def _walks(job: Value) -> list[Walk]:
@@ -45,7 +49,7 @@ def _walks(job: Value) -> list[Walk]:
 def _entry() -> arrays.Builtin:
     code = arrays.Builtin()
     table, (left, right) = code.table, (operands := [code.argument(0), code.argument(1)])
-    job, shape = code.stack("i64", _WALKS + 2 * WALK_WORDS), code.stack("i64", MAX_DIMS)
+    job, shape = code.stack("i64", _JOB_WORDS), code.stack("i64", MAX_DIMS)
     for x in operands:
         code.decline_if(code.is_array(x) ^ True)
         code.decline_if(x.dtype().differs(table.word(_DTYPE)) | (x.ndim() < 2))
@@ -59,20 +63,8 @@ def _entry() -> arrays.Builtin:
             code.decline_if((stride & (item - 1)).differs(0))
             job.set_word(_STRIDES + 2 * i + j, stride >> (item // 4 + 1))
 
-    def broadcast(back: Value, items: Value) -> Sequence[Value]:
-        dims = [x.ndim() - back for x in operands]
-        places = [
-            (x, dim < 0, dim.intrinsic("smax", 0)) for x, dim in zip(operands, dims, strict=True)
-        ]
-        sizes = [is_absent.select(1, x.size(dim)) for x, is_absent, dim in places]
-        size = sizes[0].equals(1).select(sizes[1], sizes[0])
-        code.decline_if(size.equals(0) | (sizes[1].differs(size) & sizes[1].differs(1)))
-        shape.set_word(ndim - back, size)
-        for (x, _, dim), own, walk in zip(places, sizes, _walks(job), strict=True):
-            walk.extend(size, own.equals(1).select(0, x.stride(dim)))
-        return [items * size]
-
-    (items,) = code.each(3, ndim + 1, broadcast, [code.constant("i64", 1)])
+    leads = [x.ndim() - 2 for x in operands]
+    _, items = broadcast_walks(code, operands, leads, _walks(job), shape)
     shape.set_word(ndim - 2, rows)
     shape.set_word(ndim - 1, columns)
     is_one = left.is_contiguous() & right.ndim().equals(2)  # One large product is faster than many.
@@ -87,18 +79,75 @@ def _entry() -> arrays.Builtin:
         code.decline_if(row.size(0).differs(columns) | (row.is_contiguous() ^ True))
         job.set_word(_ADDED, row.data())
     result = code.new_array(table.word(_DTYPE, "ptr"), ndim, shape)
-    tiles = rows.parts(table.word(_HEIGHT))
-    blocks = tiles.parts(TILES_PER_UNIT)
-    for word, value in enumerate((result.data(), rows, depth, columns, blocks)):
-        job.set_word(word, value)
-    units = items * blocks * columns.parts(table.word(_WIDTH))
-    cycles = items * rows * depth * columns // table.word(_WIDTH)
-    code.run(table.word(_KERNEL, "ptr"), job, units, cycles)
+    tile = table.word(_HEIGHT), table.word(_WIDTH)
+    cycles = items * rows * depth * columns // tile[1]
+    kernel, count = table.word(_KERNEL, "ptr"), rows * columns
+
+    # A weight's gradient sums over a batch. With half of that each, the threads read the rows that
+    # they have just written, and not each other's.
+    is_long = (depth >= LONG) & (depth & 1).equals(0) & (count * 2 <= depth * (rows + columns))
+    is_long &= items.equals(1) & job.word(_STRIDES).equals(1) & job.word(_ADDED).equals(0)
+    with code.when(is_long & (count >= SHARED)):
+        halves = code.call("malloc", "ptr", count * item * 2)
+        with code.when(halves.differs(code.null)):
+            for walk, word in zip(_walks(job), (_STRIDES + 1, _STRIDES + 2), strict=True):
+                walk.extend(items + 1, job.word(word) * item * (depth >> 1))
+            units = _set_sizes(job, halves, (rows, depth >> 1, columns), tile)
+            code.run(kernel, job, units * 2, cycles)
+            code.call(table.word(_SUM, "ptr"), "i64", result.data(), halves, count)
+            code.call("free", "void", halves)
+            code.ret(result.pointer)
+    code.run(
+        kernel, job, items * _set_sizes(job, result.data(), (rows, depth, columns), tile), cycles
+    )
     code.ret(result.pointer)
     return code
 
 
-def _kernel(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
+def _set_sizes(job: Value, result: Value, sizes: Sequence[Value], tile: Sequence[Size]) -> Value:
+    """Returns the units in one item."""
+    blocks = sizes[0].parts(tile[0]).parts(TILES_PER_UNIT)
+    for word, value in enumerate((result, *sizes, blocks)):
+        job.set_word(word, value)
+    return blocks * sizes[2].parts(tile[1])
+
+
+def emit_call(
+    kernel: Value,
+    kind: str,
+    target: Target,
+    result: Value,
+    operands: Sequence[Sequence[Value]],
+    sizes: Sequence[Value],
+) -> None:
+    """One product inside another kernel. An operand is its address and its two strides."""
+    code = kernel.code
+    job, tiling = code.stack("i64", _JOB_WORDS), Tiling(code, kind, target)
+    for i, (walk, (start, *strides)) in enumerate(zip(_walks(job), operands, strict=True)):
+        walk.start(start, code.constant("i64", BYTES[kind]))
+        for j, stride in enumerate(strides):
+            job.set_word(_STRIDES + 2 * i + j, stride)
+    job.set_word(_ADDED, 0)
+    units = _set_sizes(job, result, sizes, (tiling.height, tiling.width))
+    code.call(kernel, "i64", job, code.constant("i64", 0), units)
+
+
+def _sum_of_halves(kind: str, lanes: int) -> Function:
+    code = Function("i64", "ptr", "ptr", "i64")
+    result, halves, count = code.parameters
+
+    def vector(number: Value) -> None:
+        at = (number * lanes).intrinsic("smin", count - lanes)
+        first, second = (halves.at(kind, i).load(kind, lanes) for i in (at, at + count))
+        result.at(kind, at).store(first + second)
+
+    code.loop(0, count.parts(lanes), vector)
+    code.ret(0)
+    return code
+
+
+@cache
+def kernel_of(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
     code, kind = Kernel(), scalar_of(dtype)
     job, tiling = code.table, Tiling(code, kind, target)
     height, width = tiling.height, tiling.width

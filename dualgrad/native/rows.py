@@ -18,9 +18,9 @@ import numpy as np
 
 from dualgrad.core.types import Shape
 from dualgrad.native import arrays, jit, threads
-from dualgrad.native.elementwise import FAILED
 from dualgrad.native.ir import Function, Value
 from dualgrad.native.kernel import Kernel, Target
+from dualgrad.native.memory import allocate_scratch
 from dualgrad.native.walks import MAX_DIMS, SLACK, WALK_WORDS, Walk, copy_bytes
 
 
@@ -128,10 +128,7 @@ def _entry() -> arrays.Builtin:
     code.loop(0, code.count, lambda i: _describe(code, i, leading, _walk(job, i)))
     result = _allocate(code, job, leading, units)
     status = code.run(table.word(_DRIVER, "ptr"), job, units, units * table.word(_CYCLES))
-    with code.when(status.differs(0)):
-        code.call("Py_DecRef", "void", result)
-    code.decline_if(status.differs(0))
-    code.ret(result)
+    code.give(result, status)
     return code
 
 
@@ -284,10 +281,7 @@ def _driver(target: Target) -> jit.Code:
     job, table = code.table, code.table.word(_TABLE, "ptr")
     count, height, total = table.word(_OPERANDS), table.word(_HEIGHT), job.word(_TOTAL)
     buffers = code.scratch("ptr", count)
-    memory = code.call("malloc", "ptr", table.word(_SCRATCH) + 64)
-    with code.when(memory.convert("ptrtoint", "i64").equals(0)):
-        code.ret(FAILED)
-    scratch = memory.at("i8", -memory.convert("ptrtoint", "i64") & 63)
+    memory, scratch = allocate_scratch(table.word(_SCRATCH))
     last_whole = (total // height).intrinsic("smin", code.stop)
 
     def block(unit: Value, _: Value) -> tuple[Value, Sequence[Value]]:

@@ -7,8 +7,9 @@ A run is an extent and a stride, and stands for as many dimensions as follow eac
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
+from dualgrad.native.arrays import ArrayObject, Builtin
 from dualgrad.native.ir import BYTES, Value
 
 MAX_DIMS = 14
@@ -86,6 +87,39 @@ class Walk:
             return start.at("i8", rest % extent * stride), rest // extent
 
         return self.code.each(inner, self.words.word(_RUNS), outer, (self.data(), number))[0]
+
+
+def broadcast_walks(
+    code: Builtin,
+    arrays: Sequence[ArrayObject],
+    leads: Sequence[Value],
+    walks: Sequence[Walk],
+    shape: Value,
+) -> tuple[Value, Value]:
+    """Extend each array's walk over its first `lead` dimensions, and write their common shape.
+
+    Returns that shape's dimensions and elements. It declines if they are empty or do not broadcast.
+    """
+    ndim = reduce(lambda a, b: a.intrinsic("smax", b), leads)
+
+    def extend(back: Value, items: Value) -> Sequence[Value]:
+        size, strides = code.constant("i64", 1), []
+        for array, lead in zip(arrays, leads, strict=True):
+            own, stride = code.stack("i64", 1), code.stack("i64", 1)
+            own.set_word(0, 1)
+            stride.set_word(0, 0)
+            with code.when(lead >= back), code.when(array.size(lead - back).differs(1)):
+                own.store(array.size(lead - back))
+                stride.store(array.stride(lead - back))
+                code.decline_if(own.word(0).equals(0) | (size.differs(own.word(0)) & (size > 1)))
+            size = size.intrinsic("smax", own.word(0))
+            strides.append(stride.word(0))
+        shape.set_word(ndim - back, size)
+        for walk, step in zip(walks, strides, strict=True):
+            walk.extend(size, step)
+        return [items * size]
+
+    return ndim, code.each(1, ndim + 1, extend, [code.constant("i64", 1)])[0]
 
 
 def copy_bytes(target: Value, source: Value, count: Value) -> None:

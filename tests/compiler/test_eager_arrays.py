@@ -13,7 +13,7 @@ from dualgrad.compiler.eager import signatures
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.rows import Fused, Rows, Split, fused
 from dualgrad.core.storage import owner
-from dualgrad.native import copies, products, reductions
+from dualgrad.native import copies, memory, products, reductions
 from tests.helpers import assert_close, in_numpy
 
 SIZES = [1, 1, 2, 3, 5, 8, 17, 33, 70]
@@ -59,6 +59,24 @@ def test_products_in_any_layout(dtype):
         np.testing.assert_array_equal(product(left, right), left @ right, strict=True)
         row = rng.integers(-3, 4, columns).astype(dtype)
         np.testing.assert_array_equal(product(left, right, row), left @ right + row, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(64, 256, 64), (70, 602, 91), (70, 601, 91)]
+)
+def test_a_long_sum_over_a_batch(rows, depth, columns):
+    rng = np.random.default_rng(4)
+    left, right = (rng.integers(-3, 4, (depth, n)).astype(np.float32) for n in (rows, columns))
+    for other in (right, right[::-1], np.asfortranarray(right)):
+        np.testing.assert_array_equal(
+            products.product_of(left.dtype)(left.T, other), left.T @ other
+        )
+
+
+def test_large_results_start_on_a_cache_line_and_leave_numpy_its_allocator():
+    results = [dg.ones(memory.LARGE + i) * 2 for i in range(8)]
+    assert {x.data_ptr() % memory.LINE for x in results} == {0}
+    assert np._core.multiarray.get_handler_name(np.empty(memory.LARGE)) == "default_allocator"
 
 
 @pytest.mark.parametrize("adds", [False, True])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.compiler.eager.matrices import Items, example_sizes
 from dualgrad.compiler.eager.pointwise import emit_map
 from dualgrad.compiler.emit import runtime
 from dualgrad.compiler.graph import Graph, Node, reachable
@@ -22,8 +24,9 @@ from dualgrad.core.rows import Fused, Split
 from dualgrad.core.storage import address
 from dualgrad.core.tensor import wrap
 from dualgrad.core.types import Array
-from dualgrad.native import jit
+from dualgrad.native import jit, products
 from dualgrad.native.elementwise import NATIVE_DTYPES
+from dualgrad.native.items import over_items
 from dualgrad.native.rows import Blocks, Operand, Role, over_rows
 
 #: The blocks' parts of a summed result may take this many elements more than the operands do.
@@ -51,11 +54,9 @@ class Blocked:
         return self.function(lambda *_: NotImplemented)
 
     def compile(self, fused: Fused, arrays: Sequence[Array]) -> None:
-        """Trace the function on one block that is made of the arrays' first rows."""
+        """Trace the function on a small example of the arrays."""
         split, source, tracer = fused.split, Source(), Tracer()
-        fitting = split.block // math.prod(self.operands[0].shape)
-        height = 2 if split.dims is None else max(fitting, split.height)
-        block = [_example(*pair, height) for pair in zip(arrays, self.operands, strict=True)]
+        block = self._examples(split, arrays)
         names = [source.fresh() for _ in fused.numbers]
         numbers = [Number(x, n, n, source) for x, n in zip(fused.numbers, names, strict=True)]
         buffers = [tracer.add_input(array) for array in block]
@@ -76,8 +77,16 @@ class Blocked:
             and all(x.size and x.dtype in NATIVE_DTYPES for x in outputs.values())
         ):
             inputs = [*(buffer.first for buffer in buffers), *used.values()]
-            emit = self._as_map if split.dims is None else self._as_program
-            emit(split, tracer.graph, inputs, outputs)
+            self._emit(split, tracer.graph, inputs, outputs)
+
+    def _examples(self, split: Split, arrays: Sequence[Array]) -> list[Array]:
+        """One block, which is made of their first rows."""
+        fitting = split.block // math.prod(self.operands[0].shape)
+        height = 2 if split.is_pointwise else max(fitting, split.height)
+        return [_example(*pair, height) for pair in zip(arrays, self.operands, strict=True)]
+
+    def _emit(self, split: Split, *traced: Any) -> None:
+        (self._as_map if split.is_pointwise else self._as_program)(split, *traced)
 
     def _as_map(
         self, split: Split, graph: Graph, inputs: list[Node], outputs: dict[int, Node]
@@ -120,6 +129,29 @@ class Blocked:
         excess = sum(x.size for x in sums.values()) - inputs[0].size - inputs[split.count - 1].size
         if excess > 0:
             self.blocks = self.blocks._replace(most=SPARE // excess + 1)
+
+
+class Itemised(Blocked):
+    """The same for a function of `Matrices`."""
+
+    def function(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        if self.kernel is None:
+            return super().function(otherwise)
+        return over_items(self.kernel, *self._layout, otherwise)
+
+    def _examples(self, split: Split, arrays: Sequence[Array]) -> list[Array]:
+        sizes, pairs = example_sizes(split.cores), zip(arrays, split.cores[:-1], strict=True)
+        return [np.ones([*map(sizes.__getitem__, core)], x.dtype) for x, core in pairs]
+
+    def _emit(self, split: Split, *traced: Any) -> None:
+        (graph, inputs, outputs), target = traced, jit.host()
+        if len(outputs) < self.results:
+            return
+        with contextlib.suppress(NotImplementedError):
+            items = Items(graph, inputs, [*outputs.values()], example_sizes(split.cores), target)
+            product, _ = products.kernel_of(items.dtype, target)
+            self._layout = product, items.arguments, items.results, items.steps
+            (self.kernel,) = jit.compile_functions([items.code], target)
 
 
 def _constant(array: Array) -> Operand:

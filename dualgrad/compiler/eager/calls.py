@@ -13,7 +13,7 @@ from dualgrad.compiler.eager.gradients import apply, is_uniform, run
 from dualgrad.core.aliasing import refresh
 from dualgrad.core.dtypes import get_default_dtype
 from dualgrad.core.primitive import Params, Primitive, results_of
-from dualgrad.core.rows import Fused, Rows, Split
+from dualgrad.core.rows import Fused, Matrices, Rows, Split
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType
 
@@ -62,13 +62,16 @@ class _Use:
 
 
 def call_composite(
-    function: Callable[..., Any], rows: Rows | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., Any], rows: Rows | Matrices | None, args: Params, kwargs: dict[str, Any]
 ) -> Any:
     """One native call forward and one backward, or None for the plain way."""
-    dims = None
-    if rows is not None:
-        if not args:  # Keywords may come in any order, so it is not known which have rows.
+    dims: int | str | None = None
+    if rows is not None and not args:  # Keywords may come in any order.
+        return None
+    if type(rows) is Matrices:
+        if (dims := rows.cores(*args, **kwargs)) is None:
             return None
+    elif type(rows) is Rows:
         first = args[0]._data
         suits = getattr(first, "size", 0) >= rows.least and first.dtype.kind == "f"
         if not suits or (dims := rows.dims(*args, **kwargs)) is None or dims >= first.ndim:
@@ -105,14 +108,17 @@ def call_composite(
 @functools.lru_cache(1024, typed=True)
 def _fused_composite(
     function: Callable[..., Any],
-    rows: Rows | None,
-    dims: int | None,
+    rows: Rows | Matrices | None,
+    dims: Any,
     default: DType,
     keywords: tuple[str, ...],
     numbers: tuple[str | int, ...],
     *template: Any,
 ) -> Fused:
-    split = Split(dims, rows.count, rows.block, rows.height) if rows else Split()
+    if type(rows) is Rows:
+        split = Split(dims, rows.count, rows.block, rows.height)
+    else:
+        split = Split(cores=tuple(dims.split()) if rows else ())
     use = _Use(function, keywords, template)
     values = [float.fromhex(x) if isinstance(x, str) else x for x in numbers]
     key = (use, default, *map(type, (*template, *values)))

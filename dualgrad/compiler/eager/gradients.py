@@ -124,6 +124,8 @@ def gradient_of(forward: Fused, wanted: tuple[bool, ...], given: tuple[int, ...]
     split = replace(forward.split, linear=len(given))
     if split.count:
         split = replace(split, count=end, sums=sum(wanted[count:]))
+    elif split.cores:  # The gradient is one more operand, with the result's letters.
+        split = replace(split, cores=(*split.cores, ""))
     return Fused(forward.name, function, split, (forward.key, wanted, given), forward.numbers)
 
 
@@ -148,7 +150,7 @@ class FusedRule(Rule):
     def vjp(self, needs: Any, grad: Any, saved: Any, load: Any) -> Any:
         _, operands, fused = saved
         tensors, seeds = [*map(load, operands)], results_of(grad)
-        if current_mode().eager and fused.split.dims is None:
+        if current_mode().eager and fused.split.is_pointwise:
             given = {i: seed for i, seed in enumerate(seeds) if seed is not None}
             wanted, grads = tuple(map(bool, needs)), [*given.values()]
             if is_uniform([*grads, *tensors]):

@@ -16,6 +16,16 @@ def _is_pointwise(node: Node) -> bool:
     return node.op in ("input", "map", "fill") or (node.op == "array" and not node.shape)
 
 
+def computed(code: Kernel, node: Node, args: Sequence[Value]) -> Value:
+    """The value of a pointwise node that is not an input."""
+    kind = scalar_of(node.dtype)
+    if not args:
+        return code.constant(kind, node.params[0] if node.op == "fill" else node.params[0].item())
+    if node.op == "view" or node.params[0] in ("copy", "cast"):
+        return cast(args[0], kind)
+    return FUNCTIONS[node.params[0]][1](*args, *node.params[1:])
+
+
 def emit_map(
     inputs: Sequence[Node], outputs: Sequence[Node], checks: Sequence[Node], target: Target
 ) -> tuple[Kernel, int] | None:
@@ -41,11 +51,7 @@ def emit_map(
         kind, args = scalar_of(node.dtype), [values[arg] for arg in node.args]
         if node.op == "input":
             return sources[node].at(kind, at).load(kind, lanes if node.shape else 1)
-        if not args:
-            return code.constant(kind, node.params[0] if node.op == "fill" else node.params[0][()])
-        if node.op == "view" or node.params[0] in ("copy", "cast"):
-            return cast(args[0], kind)
-        return FUNCTIONS[node.params[0]][1](*args, *node.params[1:])
+        return computed(code, node, args)
 
     numbers: dict[Node, Value] = {}
     for node in nodes:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dualgrad.compiler.eager.blocks import Blocked
+from dualgrad.compiler.eager.blocks import Blocked, Itemised
 from dualgrad.compiler.trace.source import Miss
 from dualgrad.core.modes import quiet
 from dualgrad.core.rows import Fused, Split
@@ -59,6 +59,9 @@ def _link(
 
 def _signature(split: Split, arrays: Sequence[Array]) -> Signature | None:
     """What the arrays have in common with all others that one kernel can take."""
+    if split.cores:
+        fits = all(x.ndim > 1 for x in arrays)
+        return tuple([Operand(Role.ROWS, x.dtype, ()) for x in arrays]) if fits else None
     if split.dims is None:
         return tuple([Operand(Role.ROWS if x.ndim else Role.SHARED, x.dtype, ()) for x in arrays])
     lead, rows, shared = arrays[0].ndim - split.dims, arrays[: split.count], arrays[split.count :]
@@ -83,7 +86,7 @@ def _code(
             return blocked, numbers
     if len(programs) >= MAX_PROGRAMS:
         return None
-    blocked = Blocked(signature)
+    blocked = (Itemised if fused.split.cores else Blocked)(signature)
     if all(x.dtype in NATIVE_DTYPES for x in arrays):
         try:
             quiet().run(blocked.compile, fused, arrays)  # Away from the caller's settings.

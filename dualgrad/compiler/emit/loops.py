@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -162,7 +163,7 @@ class _Emitter:
         for store, total in zip(
             self.nest.stores, self._loop(depth, at, values, lanes, empty), strict=True
         ):
-            total = _across_lanes(store, total) if across else total
+            total = total.folded(functools.partial(_combine, store)) if across else total
             self._store(store, cast(total, scalar_of(store.place.dtype)), at, values, lanes)
         return ()
 
@@ -311,15 +312,3 @@ class _Emitter:
 def _combine(store: Store, total: Value, value: Value) -> Value:
     assert store.combine is not None
     return FUNCTIONS[store.combine][1](total, value)
-
-
-def _across_lanes(store: Store, total: Value) -> Value:
-    """Fold a vector in halves."""
-    odd = []
-    while total.lanes > 1:
-        half = total.lanes // 2
-        odd += [total.lane(2 * half)] if total.lanes % 2 else []
-        total = _combine(store, total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
-    for value in odd:
-        total = _combine(store, total, value)
-    return total

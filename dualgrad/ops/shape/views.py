@@ -12,6 +12,7 @@ from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, wrap_dim, wrap_dims
 from dualgrad.core.tensor import Tensor, physical
 from dualgrad.core.types import Array, Dims, DType, Shape
+from dualgrad.native.copies import SMALL, copied
 from dualgrad.ops.families import View
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import COPY, METHOD, attribute, operator, primitive
@@ -25,9 +26,18 @@ def detach(input: Array) -> Array:
     return input
 
 
+def _fits(array: Array, shape: Shape) -> bool:
+    """Whether the strides allow a view of this shape."""
+    try:
+        array.reshape(shape, copy=False)
+    except ValueError:
+        return False
+    return True
+
+
 @primitive(View(lambda size, shape: ((size, *shape),), inverse=np.reshape))
 def _reshape(input: Array, shape: Shape) -> Array:
-    return input.reshape(shape)
+    return (input if input.size < SMALL or _fits(input, shape) else copied(input)).reshape(shape)
 
 
 @primitive(View(lambda size, order: ((0, *[dim + 1 for dim in order]),)))
@@ -90,13 +100,9 @@ def standalone(view: Tensor) -> Tensor:
 
 def _can_view(input: Tensor, shape: Shape) -> bool:
     array = input._data if type(input._data) is np.ndarray else physical(input)._data
-    if array.flags.c_contiguous:
-        return True
-    try:
-        array.reshape((*array.shape[: array.ndim - input.ndim], *shape), copy=False)
-    except ValueError:
-        return False
-    return True
+    return array.flags.c_contiguous or _fits(
+        array, (*array.shape[: array.ndim - input.ndim], *shape)
+    )
 
 
 @operator(METHOD)
