@@ -396,3 +396,16 @@ def test_a_pseudoinverse_cuts_off_the_same_alone_as_in_a_stack(shape, least, sca
         assert_close(alone / stacked.abs().max(), stacked / stacked.abs().max(), 1e-7)
     rank = dg.linalg.lstsq(x, x, 1e-5).rank
     assert rank.item() == min(shape) - (least < 1e-5)
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64, dg.complex64], ids=str)
+def test_one_small_matrix_decomposes_as_it_does_in_a_stack(dtype):
+    x = dg.randn(7, 7, dtype=dtype)
+    cases = [(dg.linalg.eig, x), (dg.linalg.eigh, x)]
+    cases += [(f, y) for f in (dg.linalg.qr, dg.geqrf, dg.linalg.svd) for y in (x[:4], x[:, :4])]
+    for function, matrix in cases:
+        for alone, stacked in zip(function(matrix), function(matrix[None]), strict=True):
+            assert alone.dtype is stacked.dtype
+            assert_close(alone.abs(), stacked[0].abs(), 1e-4)
+    values, vectors = dg.linalg.eig(x)
+    assert_close(x.to(values.dtype) @ vectors, vectors * values, 1e-4)

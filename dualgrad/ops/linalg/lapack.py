@@ -46,7 +46,7 @@ def in_double(name: str, matrix: Array, *args: Any) -> list[Array]:
     *results, info = routine(name, _DOUBLE[matrix.dtype.kind])(matrix, *args)
     if info:
         raise np.linalg.LinAlgError
-    return results
+    return list(results)
 
 
 def like(matrix: Array, *results: Array) -> tuple[Array, ...]:

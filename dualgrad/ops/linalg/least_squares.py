@@ -71,7 +71,7 @@ def _epsilon(input: Tensor) -> float:
 
 def _rounding(input: Tensor) -> float:
     """How large rounding can make a singular value of zero, relative to the largest."""
-    return _epsilon(input) * max(input._data.shape[-2:])
+    return _epsilon(input) * max(input.shape[-2:])
 
 
 def _tolerances(name: str, input: Tensor, atol: Tolerance, rtol: Tolerance) -> list[Tensor]:

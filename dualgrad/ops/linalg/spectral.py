@@ -58,6 +58,18 @@ def _hermitian_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
     return tuple(np.linalg.eigh(input)) if vectors else (np.linalg.eigvalsh(input),)
 
 
+def _general_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
+    if not is_one_small(input):
+        return tuple(np.linalg.eig(input)) if vectors else (np.linalg.eigvals(input),)
+    values, *imaginary, _, right = in_double("geev", input, False, vectors)
+    if imaginary:  # Of a real matrix. Two conjugate vectors come as their two parts.
+        values, right = values + 1j * imaginary[0], right.astype(complex)
+        for i in (imaginary[0] > 0).nonzero()[0].tolist() if vectors else ():
+            right.imag[:, i] = right.real[:, i + 1]
+            right[:, i + 1] = right[:, i].conj()
+    return (values, right) if vectors else (values,)
+
+
 def singular_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
     """The reduced factors, or only the values."""
     if is_one_small(input):
@@ -79,12 +91,14 @@ def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
 def _eig(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
     """The values, the vectors `V`, and the left ones `inv(V).mH`, which the derivative needs."""
     dtype = np.promote_types(input.dtype, np.complex64)
-    if vectors:
-        values, right = (x.astype(dtype) for x in decompose("linalg.eig", np.linalg.eig, input))
-        identity = np.eye(input.shape[-1], dtype=dtype)
-        return values, right, solve_by_elimination(right.conj().mT, identity, "")
-    values = decompose("linalg.eigvals", np.linalg.eigvals, input).astype(dtype)
-    return values, _no_vectors(values), _no_vectors(values)
+    found = decompose(
+        "linalg.eig" if vectors else "linalg.eigvals", _general_spectrum, input, vectors
+    )
+    values = found[0].astype(dtype)
+    if not vectors:
+        return values, _no_vectors(values), _no_vectors(values)
+    right, identity = found[1].astype(dtype, "C"), np.eye(input.shape[-1], dtype=dtype)
+    return values, right, solve_by_elimination(right.conj().mT, identity, "")
 
 
 @lapack_primitive

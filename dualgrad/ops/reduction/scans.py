@@ -21,7 +21,7 @@ from dualgrad.ops.reduction.extrema import Selected, selected
 from dualgrad.ops.reduction.ranks import as_native
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator, primitive
 
-_NATIVE_NAMES = {np.add: "add", np.multiply: "mul", np.maximum: "maximum"}
+_NATIVE_NAMES: dict[np.ufunc, str] = {np.add: "add", np.multiply: "mul", np.maximum: "maximum"}
 #: From this many neighbouring lanes, NumPy does better to advance them all at once.
 _WIDE = 512
 
