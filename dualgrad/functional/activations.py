@@ -15,10 +15,12 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Operand
 from dualgrad.functional.common import floating, in_place, log1p_exp
 from dualgrad.ops import promotion
+from dualgrad.ops.indexing.gather import shaped
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.pointwise.elementary import sigmoid, tanh
 from dualgrad.ops.random.basic import rand
 from dualgrad.ops.registry import INPLACE, METHOD, OUT, operator
+from dualgrad.ops.shape.splitting import along, subscript
 
 __all__ = [
     "relu", "relu_", "relu6", "leaky_relu", "leaky_relu_", "prelu", "rrelu", "rrelu_",
@@ -53,14 +55,15 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one for all, or one for each channel in dim 1."""
     promotion.same_dtype("prelu", floating("prelu", input), weight)
-    channels = input.shape[1] if input.ndim > 1 else 1
-    if weight.ndim > 1 or weight.numel() not in (1, channels):
+    shape, given = input._data.shape, weight._data.shape
+    channels = shape[1] if len(shape) > 1 else 1
+    if given not in ((), (1,), (channels,)):
         raise RuntimeError(
             f"prelu: needs one slope, or one for each of {channels} channels, got a weight of "
             f"shape {weight._data.shape}"
         )
-    slopes = weight.reshape(() if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2)))
-    return _sloped(input, slopes)
+    layout = (channels, *[1] * (len(shape) - 2)) if shape and given == (channels,) else ()
+    return _sloped(input, shaped(weight, layout))
 
 
 @operator(INPLACE, names="rrelu")
@@ -252,10 +255,12 @@ def _gated(values: Tensor, gates: Tensor) -> Tensor:
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along a dimension, times the sigmoid of the second half."""
-    if not input.ndim or input.shape[wrap_dim("glu", dim, input.ndim)] % 2:
-        raise RuntimeError(f"glu: dim {dim} of shape {input._data.shape} must have an even size")
-    values, gates = floating("glu", input).chunk(2, dim)
-    return _gated(values, gates)
+    shape, axis = input._data.shape, wrap_dim("glu", dim, input._data.ndim)
+    if not shape or shape[axis] % 2:
+        raise RuntimeError(f"glu: dim {dim} of shape {shape} must have an even size")
+    half = shape[axis] // 2
+    values = subscript(floating("glu", input), along(axis, slice(half)))
+    return _gated(values, subscript(input, along(axis, slice(half, None))))
 
 
 relu_, leaky_relu_, rrelu_ = in_place(relu), in_place(leaky_relu), in_place(rrelu)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dualgrad.core.rows import fused
-from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
 from dualgrad.functional.common import floating, narrowed, widened
 from dualgrad.ops import promotion
+from dualgrad.ops.indexing.gather import common_shape
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.reduction.distances import pdist
+from dualgrad.ops.reduction.norms import p_norm
 from dualgrad.ops.registry import operator
 
 __all__ = ["cosine_similarity", "pairwise_distance", "pdist"]
@@ -25,7 +26,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     """The cosine of the angle between vectors along a dimension. No norm counts below `eps`."""
     if eps < 0:
         raise RuntimeError(f"cosine_similarity: eps cannot be negative, got {eps}")
-    shape = broadcast("cosine_similarity", x1.shape, x2.shape)
+    shape = common_shape("cosine_similarity", x1._data.shape, x2._data.shape)
     x1, x2 = promotion.promote("cosine_similarity", x1, x2)
     floating("cosine_similarity", x1)
 
@@ -36,7 +37,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
             x = x.reshape((1,) * (len(shape) - x.ndim) + x.shape)
             if -len(shape) <= dim < len(shape) and x.shape[dim] != shape[dim]:
                 x = x.expand(shape)
-        return x, x.norm(2, dim, True)
+        return x, p_norm("cosine_similarity", x, 2, dim, True)
 
     return narrowed(_unit_products(*with_norm(x1), *with_norm(x2), eps).sum(dim), x1)
 

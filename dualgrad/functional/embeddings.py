@@ -7,16 +7,27 @@ import math
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import chosen, floating, narrowed, widened
 from dualgrad.ops import promotion
-from dualgrad.ops.creation.factories import full, iota, ones, zeros
-from dualgrad.ops.indexing.gather import add_along, checked_index, reduce_along, take_along
+from dualgrad.ops.creation.factories import _full, iota
+from dualgrad.ops.indexing.gather import (
+    add_along,
+    checked_index,
+    flattened,
+    reduce_along,
+    shaped,
+    take_along,
+)
 from dualgrad.ops.indexing.lanes import search_lanes
+from dualgrad.ops.indexing.segments import edges_passed
 from dualgrad.ops.linalg.sparse_products import sparse_product
-from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.comparison import maximum, where
 from dualgrad.ops.registry import operator
+from dualgrad.ops.shape.splitting import subscript
+from dualgrad.ops.shape.views import _reshape
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
@@ -27,6 +38,11 @@ BAG_MODES = ("sum", "mean", "max")
 def _check_integers(name: str, index: Tensor) -> None:
     if index._data.dtype.kind not in "iu":
         raise RuntimeError(f"{name}: indices must be integers, got {index.dtype}; use .long()")
+
+
+@fused()
+def _matches(index: Tensor, classes: Tensor) -> Tensor:
+    return (index == classes).long()
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -40,15 +56,15 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             raise RuntimeError("one_hot: there is no index to count classes by; pass num_classes")
         num_classes = int(tensor.amax()) + 1
     index = checked_index("one_hot", tensor, num_classes, error=RuntimeError)
-    return (index.unsqueeze(-1) == iota(num_classes)).long()
+    return _matches(_reshape(index, (*index._data.shape, 1)), iota(num_classes))
 
 
 def _rows(name: str, index: Tensor, weight: Tensor, error: type[Exception] = IndexError) -> Tensor:
-    """The indices, checked against the table and flat."""
+    """The indices, checked against the table."""
     _check_integers(name, index)
     if weight._data.ndim != 2:
         raise RuntimeError(f"{name}: the weight must be a matrix, got shape {weight._data.shape}")
-    return checked_index(name, index, weight._data.shape[0], error=error).reshape(-1)
+    return checked_index(name, index, weight._data.shape[0], error=error)
 
 
 def padding_row(name: str, padding_idx: int | None, size: int) -> int | None:
@@ -58,14 +74,15 @@ def padding_row(name: str, padding_idx: int | None, size: int) -> int | None:
     return None if padding_idx is None else padding_idx % size
 
 
-def _tally(index: Tensor, counts: Tensor, size: int) -> Tensor:
-    """The sum of the counts at each index from 0 to `size - 1`."""
-    return add_along(zeros(size, dtype=counts.dtype), index, counts, 0)
+def _tally(index: Tensor, size: int) -> Tensor:
+    """How often a vector holds each index from 0 to `size - 1`."""
+    zeros, ones = _full((size,), 0, dtypes.int64), _full(index._data.shape, 1, dtypes.int64)
+    return add_along(zeros, index, ones, 0)
 
 
 def _damped_by_frequency(values: Tensor, rows: Tensor, size: int) -> Tensor:
     """The looked-up values, each with its derivative divided by how often its row is used."""
-    uses = take_along(_tally(rows, ones(rows.shape, dtype=dtypes.int64), size), rows, 0)
+    uses = take_along(_tally(rows, size), rows, 0)
     fixed = values.detach()
     return fixed + where(fixed.isfinite(), values - fixed, 0) / uses.unsqueeze(1)
 
@@ -73,7 +90,7 @@ def _damped_by_frequency(values: Tensor, rows: Tensor, size: int) -> Tensor:
 @operator()
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     """Shorten those of the indexed rows whose norm is above `max_norm`. No derivative sees it."""
-    table, index = input.detach(), _rows("embedding_renorm_", indices, input)
+    table, index = input.detach(), flattened(_rows("embedding_renorm_", indices, input))
     rows = table.index_select(0, index)
     norms = rows.norm(norm_type, 1, True)
     table.index_copy_(0, index, where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows))
@@ -100,41 +117,38 @@ def embedding(
     padding = padding_row("embedding", padding_idx, size)
     if max_norm is not None:
         embedding_renorm_(weight, rows, max_norm, norm_type)
-    index = rows.unsqueeze(1)
+    index = shaped(rows, (rows.numel(), 1))
     if sparse:
         from dualgrad.sparse.gradients import looked_up_rows
 
-        values = looked_up_rows(weight, rows, padding)
+        values = looked_up_rows(weight, flattened(rows), padding)
     else:
         values = take_along(weight, index, 0)
     if scale_grad_by_freq:
-        values = _damped_by_frequency(values, rows, size)
+        values = _damped_by_frequency(values, flattened(rows), size)
     if padding is not None:
         values = where(index == padding, values.detach(), values)
-    return values.reshape(*input._data.shape, width)
+    return shaped(values, (*input._data.shape, width))
 
 
 def _owners(offsets: Array, total: int) -> Array:
     """For each of `total` indices, how many bags after the first have begun by then."""
-    *leading, count = offsets.shape
-    edges = np.zeros((*leading, max(count, 1) + 1), np.int64)
-    edges[..., :count], edges[..., -1] = offsets, total
-    sizes = edges[..., 1:] - edges[..., :-1]
-    if np.count_nonzero(edges[..., 0]) or np.count_nonzero(edges[..., 1:] < edges[..., :-1]):
+    owners = edges_passed(offsets[..., 1:], total)
+    if owners is None or np.count_nonzero(offsets[..., :1]):
         raise RuntimeError(
             f"embedding_bag: offsets must start at 0, never decrease, and end by {total}, "
             f"got {offsets}"
         )
-    return (np.arange(sizes.size) % sizes.shape[-1]).repeat(sizes.ravel()).reshape(*leading, total)
+    return owners
 
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """The bag of each index, and the number of bags, which is the bag of those past the end."""
-    total = input.numel()
-    if input.ndim == 2 and offsets is None:
-        return iota(total) // (input.shape[1] or 1), len(input)
+    total, shape = input.numel(), input._data.shape
+    if len(shape) == 2 and offsets is None:
+        return iota(total) // (shape[1] or 1), shape[0]
     if (
-        input.ndim != 1
+        len(shape) != 1
         or offsets is None
         or offsets.ndim != 1
         or len(offsets) < include_last_offset
@@ -144,19 +158,22 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
             f"shapes {input._data.shape} and {None if offsets is None else offsets._data.shape}"
         )
     _check_integers("embedding_bag: offsets", offsets)
-    return search_lanes(offsets, 0, _owners, (total,)), len(offsets) - include_last_offset
+    return search_lanes(offsets.long(), 0, _owners, (total,)), len(offsets) - include_last_offset
 
 
 def _first_maxima(values: Tensor, bags: Tensor, count: int) -> Tensor:
     """For each bag and column, the position of the first of its greatest values, or of a NaN."""
     index, shape = bags.unsqueeze(1), (count + 1, values.shape[1])
-    peaks = reduce_along(full(shape, -math.inf, dtype=values.dtype), index, values, 0, "amax")
+    peaks = reduce_along(_full(shape, -math.inf, values.dtype), index, values, 0, "amax")
     wins = (values == take_along(peaks, index, 0)) | values.isnan()
     last = len(values) - 1
     earliness = (last - iota(len(values))).unsqueeze(1) * wins
-    return (
-        last - reduce_along(zeros(shape, dtype=dtypes.int64), index, earliness, 0, "amax")[:count]
-    )
+    return last - reduce_along(_full(shape, 0, dtypes.int64), index, earliness, 0, "amax")[:count]
+
+
+@fused()
+def _means(totals: Tensor, sizes: Tensor) -> Tensor:
+    return totals / maximum(sizes, 1)
 
 
 def pooled_bags(
@@ -174,9 +191,9 @@ def pooled_bags(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The four results of the top-level `embedding_bag`."""
     chosen("embedding_bag", "mode", mode, *BAG_MODES)
-    rows = _rows("embedding_bag", input, floating("embedding_bag", weight), RuntimeError)
+    rows = flattened(_rows("embedding_bag", input, floating("embedding_bag", weight), RuntimeError))
     owners, count = _bags(input, offsets, include_last_offset)
-    padding = padding_row("embedding_bag", padding_idx, len(weight))
+    padding = padding_row("embedding_bag", padding_idx, weight._data.shape[0])
     if per_sample_weights is not None:
         if mode != "sum":
             raise NotImplementedError(
@@ -192,7 +209,8 @@ def pooled_bags(
         embedding_renorm_(weight, rows, max_norm, norm_type)
     # What belongs in no bag goes into one more, which is then dropped.
     bags = owners if padding is None else where(rows == padding, count, owners)
-    sizes = _tally(bags, ones(bags.shape, dtype=dtypes.int64), count + 1)[:count]
+    kept = (slice(count), ...)
+    sizes = subscript(_tally(bags, count + 1), kept)
     table, places, winners = weight, rows, None
     if sparse or scale_grad_by_freq or weight.dtype.is_half:
         table = widened(embedding(rows, weight, padding, None, 2, scale_grad_by_freq, sparse))
@@ -204,10 +222,12 @@ def pooled_bags(
         winners = where(filled, rows[first], 0)
     else:
         scale = per_sample_weights
-        scale = ones(rows.shape, dtype=table.dtype) if scale is None else widened(scale).flatten()
-        result = sparse_product(table, scale, places, bags, count + 1)[:count]
+        scale = (
+            _full(rows._data.shape, 1, table.dtype) if scale is None else flattened(widened(scale))
+        )
+        result = subscript(sparse_product(table, scale, places, bags, count + 1), kept)
         if mode == "mean":
-            result = result / sizes.clamp(min=1).unsqueeze(1)
+            result = _means(result, _reshape(sizes, (count, 1)))
     return narrowed(result, weight), owners, sizes, sizes if winners is None else winners
 
 

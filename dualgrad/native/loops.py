@@ -72,12 +72,18 @@ class Strided:
         own = [index.lane(i) * jump for i in range(index.lanes)]
         return replace(row, offsets=[*map(add, own, self.offsets)] or own)
 
-    def merged(self, dim: int) -> Strided:
-        """Of a contiguous array: with the dimensions from `dim` on as one."""
+    def merged(self, start: int, stop: int | None = None) -> Strided:
+        """Of a contiguous array: with the dimensions from `start` to `stop` as one."""
         _end_if(self.array.is_contiguous() ^ True, _FAULTY)
-        size = functools.reduce(mul, self.shape[dim:], self.start.code.constant("i64", 1))
-        strides = [*self.strides[:dim], size.code.constant("i64", BYTES[self.scalar])]
-        return replace(self, shape=[*self.shape[:dim], size], strides=strides)
+        one, rest = (
+            self.start.code.constant("i64", 1),
+            slice(len(self.shape) if stop is None else stop, None),
+        )
+        size, step = (
+            functools.reduce(mul, x, one) for x in (self.shape[start:stop], self.shape[rest])
+        )
+        strides = [*self.strides[:start], step * BYTES[self.scalar], *self.strides[rest]]
+        return replace(self, shape=[*self.shape[:start], size, *self.shape[rest]], strides=strides)
 
     def transposed(self) -> Strided:
         """With the dimensions in reverse."""

@@ -202,3 +202,40 @@ def test_errors_change_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(x)
     assert_close(x, np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint64", "bool"])
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("size", [1, 2, 7, 64])
+def test_many_searches_agree_with_numpy(size, side, dtype):
+    rng = np.random.default_rng(0)
+    rows, keys = (rng.integers(-9, 9, (3, n)).astype(dtype) for n in (size, 101))
+    if dtype == "float32":
+        rows[0, -2:], keys[:, :3] = np.nan, (np.nan, np.inf, -np.inf)
+    rows.sort(1)
+    expected = np.stack([row.searchsorted(key, side) for row, key in zip(rows, keys, strict=True)])
+    sequences, values = dg.tensor(rows), dg.tensor(keys)
+    assert_close(dg.searchsorted(sequences, values, side=side), expected)
+    assert_close(dg.searchsorted(sequences[0], values, side=side), rows[0].searchsorted(keys, side))
+
+
+def test_a_write_reads_its_index_and_values_first():
+    x = dg.tensor([1, 2, 0])
+    assert x.scatter_(0, x, x.flip(0)).tolist() == [1, 0, 2]
+    x[x] = x
+    assert x.tolist() == [0, 1, 2]
+    assert x.index_add_(0, x[:2], x[1:]).tolist() == [1, 3, 2]
+
+
+def test_an_index_that_changes_before_backward_is_noticed():
+    x, index = dg.ones(3, requires_grad=True), dg.tensor([0, 1])
+    y = x[index]
+    index += 1
+    with pytest.raises(RuntimeError, match="in.place"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (37,), (5, 6, 7)])
+def test_nonzero_lists_places_in_order(shape):
+    mask = np.asarray(np.random.default_rng(0).random(shape) < 0.7).T
+    assert_close(dg.tensor(mask).nonzero(), np.argwhere(mask))

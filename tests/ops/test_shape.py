@@ -260,3 +260,11 @@ def test_a_copy_made_under_no_grad_is_no_view_and_takes_tracked_writes(copy):
         made = copy(counting(2, 2))
     weight = leaf(2)
     assert dg.autograd.grad(made.mul_(weight).sum(), weight)[0] == 6
+
+
+@pytest.mark.parametrize("diagonal", [-500, -130, -3, 0, 1, 139, 500])
+def test_triangles_of_a_large_matrix(diagonal):
+    x = np.ones((130, 140))
+    for run in (lambda f: f, dg.compile):
+        assert np.array_equal(run(dg.tril)(dg.tensor(x), diagonal), np.tril(x, diagonal))
+        assert np.array_equal(run(dg.triu)(dg.tensor(x), diagonal), np.triu(x, diagonal))

@@ -207,3 +207,27 @@ GRID, INDICES = dg.zeros(1, 1, 1, 2), dg.zeros(1, 2, 4, 4).long()
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.complex128], ids=str)
+@pytest.mark.parametrize("shape", [(11, 1, 2, 600), (1, 1, 600, 2)])
+def test_long_axes_are_averaged_without_a_dense_matrix(shape, dtype):
+    x = dg.randn(shape, dtype=dtype)
+    x[0, 0, 0, 0] = math.inf
+    expected = x.unfold(2, 2, 2).unfold(3, 2, 2).sum((-2, -1))
+    found = F.avg_pool2d(x, 2) * 4
+    assert dg.allclose(found.flatten()[1:], expected.flatten()[1:], atol=1e-5)
+    assert not found.flatten()[0].isfinite()
+
+
+@pytest.mark.parametrize("planes", [1, 8, 19])
+def test_planes_are_pooled_apart(planes):
+    x = dg.randint(3, (1, planes, 7, 6)).double()
+    x[0, -1, 2:4, 2] = math.nan
+    samples = dg.rand(1, planes, 2, dtype=x.dtype)
+    for pool in (
+        lambda x, _: F.adaptive_max_pool2d_with_indices(x, (3, 4)),
+        lambda x, samples: F.fractional_max_pool2d_with_indices(x, 2, 3, _random_samples=samples),
+    ):
+        apart = map(pool, x.split(1, 1), samples.split(1, 1))
+        assert dg.equal(pool(x, samples)[1], dg.cat([indices for _, indices in apart], 1))

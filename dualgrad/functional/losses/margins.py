@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.functional.common import (
@@ -22,11 +23,15 @@ from dualgrad.functional.common import (
 from dualgrad.functional.distances import pairwise_distance
 from dualgrad.functional.losses.classification import class_weights
 from dualgrad.functional.samples import Samples
+from dualgrad.native.elementwise import cast, maximum
+from dualgrad.native.ir import Value
 from dualgrad.native.loops import (
     Strided,
     converted,
+    filled,
     loops,
     refuse_unless_below,
+    shared,
     span,
     when,
 )
@@ -42,9 +47,14 @@ __all__ = [
 
 
 def _check_alike(name: str, *tensors: Tensor) -> None:
-    if len({x.ndim for x in tensors}) > 1:
+    if len({x._data.ndim for x in tensors}) > 1:
         listed = ", ".join(str(x._data.shape) for x in tensors)
         raise RuntimeError(f"{name}: the tensors must have equally many dimensions, got {listed}")
+
+
+@fused()
+def _logistic(input: Tensor, target: Tensor) -> Tensor:
+    return log1p_exp(-(input * target))
 
 
 def soft_margin_loss(
@@ -56,13 +66,18 @@ def soft_margin_loss(
 ) -> Tensor:
     """The logistic loss `log(1 + exp(-target * input))`, for targets of 1 and -1."""
     name = "soft_margin_loss"
-    losses = log1p_exp(-(floating(name, input) * target))
-    if losses.shape != input.shape:
+    losses = _logistic(floating(name, input), target)
+    if losses._data.shape != input._data.shape:
         raise RuntimeError(
             f"{name}: a target of shape {target._data.shape} does not broadcast to the input's "
             f"shape {input._data.shape}"
         )
     return reduced(name, losses, reduction, size_average, reduce)
+
+
+@fused()
+def _shortfall(input1: Tensor, input2: Tensor, target: Tensor, margin: float) -> Tensor:
+    return (target * (input2 - input1) + margin).relu()
 
 
 def margin_ranking_loss(
@@ -76,8 +91,13 @@ def margin_ranking_loss(
 ) -> Tensor:
     """How far `input1` is from leading by the margin where the target is 1, or `input2` at -1."""
     _check_alike("margin_ranking_loss", input1, input2, target)
-    losses = (target * (input2 - input1) + margin * 1.0).relu()
+    losses = _shortfall(input1, input2, target, margin * 1.0)
     return reduced("margin_ranking_loss", losses, reduction, size_average, reduce)
+
+
+@fused()
+def _by_distance(input: Tensor, target: Tensor, margin: float) -> Tensor:
+    return where(target == -1, 0, input) + where(target == 1, 0, (margin - input).relu())
 
 
 def hinge_embedding_loss(
@@ -89,8 +109,16 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The distance `input` where the target is 1, and its shortfall from the margin at -1."""
-    losses = where(target == -1, 0, input) + where(target == 1, 0, (margin - input).relu())
+    losses = _by_distance(input, target, margin)
     return reduced("hinge_embedding_loss", losses, reduction, size_average, reduce)
+
+
+@fused()
+def _by_cosine(
+    dot: Tensor, square1: Tensor, square2: Tensor, target: Tensor, margin: float
+) -> Tensor:
+    cosine = dot * (square1 + 1e-12).rsqrt() * (square2 + 1e-12).rsqrt()
+    return where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).relu(), 0))
 
 
 def cosine_embedding_loss(
@@ -110,9 +138,8 @@ def cosine_embedding_loss(
             f"got {input1._data.shape}, {input2._data.shape} and {target._data.shape}"
         )
     first, second = widened(input1), widened(input2)
-    scales = [(x.square().sum(-1) + 1e-12).rsqrt() for x in (first, second)]
-    cosine = narrowed((first * second).sum(-1) * scales[0] * scales[1], input1)
-    losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).relu(), 0))
+    sums = [x.sum(-1) for x in (first * second, first.square(), second.square())]
+    losses = narrowed(_by_cosine(*sums, target, margin), input1)
     return reduced(name, losses, reduction, size_average, reduce)
 
 
@@ -125,28 +152,34 @@ def _score_rows(name: str, input: Tensor) -> Tensor:
 
 @loops
 def _fill_hinges(
-    scores: Strided, targets: Strided, margin: Strided, hinges: Strided, totals: Strided, *, p: int
+    scores: Strided, targets: Strided, margin: Value, hinges: Strided, totals: Strided, *, p: int
 ) -> None:
+    def row_total(score: Strided, own: Value, row: Strided) -> Value:
+        lead = converted(margin, score) - score[own]
+
+        def add(rival: Value, total: Value) -> list[Value]:
+            gap = score[rival] + lead
+            hinge = row[rival] = rival.equals(own).select(0, maximum(gap, filled(0, row)))
+            return [total + cast(hinge * hinge if p == 2 else hinge, "double")]
+
+        return own.code.loop(0, classes, add, [own.code.constant("double", 0)])[0]
+
     rows, classes = scores.shape
-    for n in span(rows):
-        score, own = scores.at(n), targets[n]
-        refuse_unless_below(own, classes)
-        for rival in span(classes):
-            gap = score[rival] + (margin[0] - score[own])
-            hinge = hinges.at(n)[rival] = (rival.equals(own) | (gap <= 0)).select(0, gap)
-            totals[n] += converted(hinge * hinge if p == 2 else hinge, totals)
+    for n in shared(rows, classes * 4):
+        refuse_unless_below(targets[n], classes)
+        totals[n] = converted(row_total(scores.at(n), targets[n], hinges.at(n)), totals)
 
 
 @primitive(Samples())
 def _rival_hinges(scores: Array, targets: Array, margin: float, p: int) -> tuple[Array, Array]:
     """The sum of each row's hinges to the power `p`, and the hinges."""
-    hinges, totals = np.empty(scores.shape, scores.dtype), np.zeros(len(scores))
-    if not _fill_hinges(scores, targets, np.array([margin], scores.dtype), hinges, totals, p=p):
+    hinges, totals = np.empty(scores.shape, scores.dtype), np.empty(len(scores), scores.dtype)
+    if not _fill_hinges(scores, targets, margin, hinges, totals, p=p):
         raise RuntimeError(
             f"multi_margin_loss: targets must be among the {scores.shape[1]} classes, got some "
             f"from {targets.min()} to {targets.max()}"
         )
-    return totals.astype(scores.dtype), hinges
+    return totals, hinges
 
 
 def multi_margin_loss(
@@ -187,8 +220,22 @@ def _sum_hinges(
     slopes: Strided,
     totals: Strided,
 ) -> None:
+    def compare(own: Value, count: Value) -> Value:
+        """The sum of one target's hinges."""
+
+        def add(rival: Value, total: Value, opened: Value) -> list[Value]:
+            hinge = maximum(1 - score[own] + score[rival], filled(0, score))
+            hinge = times[rival].equals(0).select(hinge, 0)
+            step = converted(hinge.differs(0), slope) * count  # NaN counts as open.
+            slope.at(rival).add(step)
+            return [total + converted(hinge, totals), opened + step]
+
+        total, opened = own.code.loop(0, classes, add, [filled(0, totals), filled(0, slope)])
+        slope[own] -= opened
+        return total
+
     rows, classes = scores.shape
-    for n in span(rows):
+    for n in shared(rows, classes * 16):
         score, label, times, slope = scores.at(n), labels.at(n), listed.at(n), slopes.at(n)
         for j in span(classes):
             refuse_unless_below(label[j] + 1, classes + 1)
@@ -197,12 +244,7 @@ def _sum_hinges(
                 times[label[j]] += 1
         for own in span(classes):
             with when((count := times[own]) > 0):
-                for rival in span(classes):
-                    hinge = 1 - score[own] + score[rival]
-                    with when(times[rival].equals(0) & hinge.compare("ugt", 0)):  # Or NaN.
-                        totals[n] += converted(hinge, totals) * converted(count, totals)
-                        slope[rival] += count
-                        slope[own] -= count
+                totals[n] += compare(own, count) * converted(count, totals)
 
 
 @primitive(Samples())
@@ -242,6 +284,11 @@ def multilabel_margin_loss(
     return reduced(name, losses if batched else losses[0], reduction, size_average, reduce)
 
 
+@fused()
+def _excess(near: Tensor, far: Tensor, margin: float) -> Tensor:
+    return (near - far + margin).relu()
+
+
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -263,7 +310,7 @@ def triplet_margin_with_distance_loss(
     near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
         far = far.minimum(distance(positive, negative))
-    return reduced(name, (near - far + margin).relu(), reduction)
+    return reduced(name, _excess(near, far, margin), reduction)
 
 
 def triplet_margin_loss(

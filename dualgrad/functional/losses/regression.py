@@ -19,7 +19,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _errors(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+def _check_shapes(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
     shape, targets = input._data.shape, target._data.shape
     if weight is not None and weight._data.shape != shape:
         raise ValueError(
@@ -31,7 +31,6 @@ def _errors(name: str, input: Tensor, target: Tensor, weight: Tensor | None = No
             f"{broadcast(name, shape, targets)}, which is seldom meant; give them one shape",
             stacklevel=4,
         )
-    return input - target
 
 
 def l1_loss(
@@ -43,7 +42,8 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The absolute errors. With a weight for each, the mean is the weighted mean."""
-    losses = _errors("l1_loss", input, target, weight).abs()
+    _check_shapes("l1_loss", input, target, weight)
+    losses = (input - target).abs()
     losses = losses if weight is None else losses * weight
     return reduced("l1_loss", losses, reduction, size_average, reduce, weight)
 
@@ -57,16 +57,22 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The squared errors. With a weight for each, the mean is the weighted mean."""
-    losses = floating("mse_loss", _errors("mse_loss", input, target, weight)).square()
+    _check_shapes("mse_loss", input, target, weight)
+    losses = floating("mse_loss", input - target).square()
     losses = losses if weight is None else losses * weight
     return reduced("mse_loss", losses, reduction, size_average, reduce, weight)
 
 
 @fused()
-def _huber(input: Tensor, width: float) -> Tensor:
-    size = input.abs()
+def _huber(input: Tensor, target: Tensor, width: float) -> Tensor:
+    size = (error := input - target).abs()
     near = size < width
-    return where(near, where(near, input, 0).square() * 0.5, (size - width / 2) * width)
+    return where(near, where(near, error, 0).square() * 0.5, (size - width / 2) * width)
+
+
+@fused()
+def _smooth_l1(input: Tensor, target: Tensor, beta: float) -> Tensor:
+    return _huber(input, target, beta) / beta if beta else (input - target).abs()
 
 
 def smooth_l1_loss(
@@ -80,8 +86,8 @@ def smooth_l1_loss(
     """`huber_loss` with `delta=beta`, divided by `beta`. At `beta=0` it is `l1_loss`."""
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
-    errors = _errors("smooth_l1_loss", input, target)
-    losses = _huber(errors, beta) / beta if beta else errors.abs()
+    _check_shapes("smooth_l1_loss", input, target)
+    losses = _smooth_l1(input, target, beta)
     return reduced("smooth_l1_loss", losses, reduction, size_average, reduce)
 
 
@@ -95,8 +101,19 @@ def huber_loss(
     """Half the squared error up to `delta`, continued in a straight line beyond."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    losses = _huber(_errors("huber_loss", input, target, weight), delta)
+    _check_shapes("huber_loss", input, target, weight)
+    losses = _huber(input, target, delta)
     return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
+
+
+@fused()
+def _poisson(input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float) -> Tensor:
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if not full:
+        return losses
+    several = target > 1
+    n = where(several, target, 1)
+    return losses + where(several, (n + 0.5) * n.log() - n + math.log(math.tau) / 2, 0)
 
 
 def poisson_nll_loss(
@@ -113,12 +130,15 @@ def poisson_nll_loss(
 
     `full` adds Stirling's approximation of `log(target!)`.
     """
-    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
-    if full:
-        several = target > 1
-        n = where(several, target, 1)
-        losses = losses + where(several, (n + 0.5) * n.log() - n + math.log(math.tau) / 2, 0)
+    losses = _poisson(input, target, bool(log_input), bool(full), eps)
     return reduced("poisson_nll_loss", losses, reduction, size_average, reduce)
+
+
+@fused()
+def _gaussian(input: Tensor, target: Tensor, var: Tensor, full: bool, eps: float) -> Tensor:
+    var = where(var < eps, (var - var.detach()) + eps, var)
+    losses = (var.log() + (input - target).square() / var) * 0.5
+    return losses + math.log(math.tau) / 2 if full else losses
 
 
 def gaussian_nll_loss(
@@ -147,6 +167,4 @@ def gaussian_nll_loss(
                 "each size must be the input's or 1"
             )
     require(~(var < 0), ValueError, f"{name}: a variance is negative")
-    var = where(var < eps, (var - var.detach()) + eps, var)
-    losses = (var.log() + (input - target).square() / var) * 0.5
-    return reduced(name, losses + math.log(math.tau) / 2 if full else losses, reduction)
+    return reduced(name, _gaussian(input, target, var, bool(full), eps), reduction)

@@ -63,19 +63,13 @@ class Window(NamedTuple):
     padding: Shape
     dilation: Shape
 
-    @classmethod
+    @staticmethod
     def read(
-        cls, name: str, rank: int, kernel: Dims, stride: Dims | None, padding: Dims, dilation: Dims
+        name: str, rank: int, kernel: Dims, stride: Dims | None, padding: Dims, dilation: Dims
     ) -> Window:
         """Check a user's arguments. Without a stride, the windows lie side by side."""
-        sizes = per_axis(name, "kernel_size", kernel, rank)
-        tiled = stride is None or (isinstance(stride, (tuple, list)) and not stride)
-        return cls(
-            sizes,
-            sizes if tiled else per_axis(name, "stride", stride or 0, rank),
-            per_axis(name, "padding", padding, rank, 0),
-            per_axis(name, "dilation", dilation, rank),
-        )
+        given = kernel, () if stride is None else stride, padding, dilation
+        return _window(name, rank, *[x if type(x) is int else as_ints(name, x) for x in given])
 
     @functools.lru_cache(256)  # noqa: B019  (A window is a tuple of integers.)
     def counts(self, name: str, size: Shape, ceil_mode: bool = False) -> Shape:
@@ -105,6 +99,19 @@ class Window(NamedTuple):
         return tuple([(n - 1) * s - 2 * p + d * (k - 1) + 1 for n, k, s, p, d in axes])
 
 
+@functools.lru_cache(256)
+def _window(
+    name: str, rank: int, kernel: Dims, stride: Dims, padding: Dims, dilation: Dims
+) -> Window:
+    sizes = per_axis(name, "kernel_size", kernel, rank)
+    return Window(
+        sizes,
+        sizes if stride == () else per_axis(name, "stride", stride, rank),
+        per_axis(name, "padding", padding, rank, 0),
+        per_axis(name, "dilation", dilation, rank),
+    )
+
+
 def pooling_window(
     name: str, rank: int, kernel: Dims, stride: Dims | None, padding: Dims, dilation: Dims = 1
 ) -> Window:
@@ -119,7 +126,7 @@ def pooling_window(
 
 def adaptive_size(name: str, input: Tensor, size: Shape, output_size: Sizes) -> Shape:
     """The size that adaptive pooling is asked for, where None keeps the input's."""
-    if isinstance(output_size, int) or not isinstance(output_size, Sequence):
+    if type(output_size) is int or not isinstance(output_size, (tuple, list, Sequence)):
         given: Dims = size if output_size is None else output_size
     elif len(output_size) == len(size):
         given = [old if new is None else new for old, new in zip(size, output_size, strict=True)]

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.functional.spatial.arguments import (
@@ -55,6 +56,11 @@ def _adaptive_mean(size: int, count: int) -> Taps:
     return _ranges(starts, ends, ends - starts)
 
 
+@functools.lru_cache(256)
+def _adaptive_means(size: Shape, counts: Shape) -> tuple[AxisMap, ...]:
+    return tuple([AxisMap(_adaptive_mean, *axis) for axis in zip(size, counts, strict=True)])
+
+
 def avg_pool(
     rank: int,
     input: Tensor,
@@ -92,8 +98,16 @@ def adaptive_avg_pool(rank: int, input: Tensor, output_size: Sizes) -> Tensor:
     counts = adaptive_size(name, input, size, output_size)
     if counts == (1,) * rank:
         return input.mean(tuple(range(-rank, 0)), keepdim=True)
-    maps = [AxisMap(_adaptive_mean, *axis) for axis in zip(size, counts, strict=True)]
-    return resample(input, tuple(maps), False)
+    return resample(input, _adaptive_means(size, counts), False)
+
+
+@fused()
+def _root(mean: Tensor, taps: int, power: float) -> Tensor:
+    total = mean * taps
+    if power <= 1:
+        return total ** (1 / power)
+    zero = total == 0  # The slope there is 0, the subgradient of least norm.
+    return where(zero, 0, where(zero, 1, total) ** (1 / power))
 
 
 def lp_pool(
@@ -110,8 +124,5 @@ def lp_pool(
         extreme: Tensor = max_pool(rank, signed, kernel_size, stride, 0, 1, ceil_mode, False)
         return sign * extreme
     taps = math.prod(pooling_window(name, rank, kernel_size, stride, 0).kernel)
-    total = avg_pool(rank, input**power, kernel_size, stride, 0, ceil_mode, True, None) * taps
-    if power <= 1:
-        return total ** (1 / power)
-    zero = total == 0  # The slope there is 0, the subgradient of least norm.
-    return where(zero, 0, where(zero, 1, total) ** (1 / power))
+    mean = avg_pool(rank, input**power, kernel_size, stride, 0, ceil_mode, True, None)
+    return _root(mean, taps, power)

@@ -16,6 +16,7 @@ from dualgrad.functional.spatial.sliding import IMAGES, convolve, convolve_input
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.registry import operator
+from dualgrad.ops.shape.views import _reshape
 
 
 def _check_operands(
@@ -46,13 +47,13 @@ def _biased(name: str, result: Tensor, bias: Tensor | None) -> Tensor:
                 f"channel, got {bias._data.shape}"
             )
         promotion.same_dtype(name, result, bias)
-        result = result + bias.reshape(channels, *[1] * len(size))
+        result = result + _reshape(bias, (channels, *[1] * len(size)))
     return result
 
 
 def _few_weights(input: Tensor, weight: Tensor, *_: Any) -> int | None:
     """Natively, each sample makes a gradient of its own for the weight before they are summed."""
-    return small_image(input, weight) if len(input) * weight.numel() <= 1 << 20 else None
+    return small_image(input, weight) if input._data.shape[0] * weight.numel() <= 1 << 20 else None
 
 
 @fused(replace(IMAGES, dims=_few_weights))
@@ -97,7 +98,7 @@ def conv(
         input = pad_end(input, [after - before for before, after in sides])
         window = window._replace(padding=tuple([before for before, _ in sides]))
     size = window.counts(name, input._data.shape[-rank:])
-    check_fits(name, (*input._data.shape[: -rank - 1], len(weight), *size), input.dtype)
+    check_fits(name, (*input._data.shape[: -rank - 1], weight._data.shape[0], *size), input.dtype)
     batched = input._data.ndim == rank + 2
     result = _convolution(input if batched else input[None], weight, bias, name, window, groups)
     return result if batched else result[0]

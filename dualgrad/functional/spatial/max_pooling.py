@@ -134,8 +134,10 @@ def max_pool(
         values = _at(input, indices := window_argmax(input, window, counts), rank)
     else:
         values = _maxima(input, window, counts)
-    for axis, (length, step) in enumerate(zip(size, window.dilation, strict=True)):
-        if step > length:  # A window's taps can then fall on both sides of the input.
+    for axis, step in enumerate(window.dilation):
+        if step > (
+            length := size[axis]
+        ):  # A window's taps can then fall on both sides of the input.
             missed = tensor(window_starts(window, counts, inside=True)[axis] >= length)
             missed = missed.reshape(-1, *[1] * (rank - 1 - axis))
             values = where(missed, lowest(input.dtype.numpy), values)
@@ -176,13 +178,16 @@ def _fractional_counts(
 
 
 @loops
-def _place_windows(samples: Strided, geometry: Strided, ranges: Strided, *, rank: int) -> None:
+def _place_windows(samples: Strided, ranges: Strided, *geometry: Value) -> None:
     """Windows a fractional step apart, rounded down after a random shift. The last is flush."""
+    samples, ranges = (x.merged(0, len(x.shape) - 2) for x in (samples, ranges))
     for plane in span(samples.shape[0]):
         row: Value | int = 0
-        for axis in range(rank):
-            length, count, taps = (geometry[axis + rank * field] for field in range(3))
-            phase = samples.at(plane)[1 - axis if rank == 2 else axis]  # An image's width is first.
+        for axis in range(rank := len(geometry) // 3):
+            length, count, taps = geometry[axis::rank]
+            phase = samples.at(plane).at(0)[
+                1 - axis if rank == 2 else axis
+            ]  # An image's width is first.
             last, gaps = length - taps, (count - 1).intrinsic("smax", 1)
             step = converted(last, samples) / converted(gaps, samples)
             for i in span(count):
@@ -196,11 +201,10 @@ def _place_windows(samples: Strided, geometry: Strided, ranges: Strided, *, rank
 
 
 def _fractional_ranges(samples: Array, size: Shape, counts: Shape, kernel: Shape) -> Array:
-    rank, planes = len(size), samples.shape[:-2]
-    phases = samples.astype(dtypes.working(samples.dtype), copy=False).reshape(-1, rank)
-    ranges = np.empty((len(phases), total := sum(counts), 3), np.int64)
-    _place_windows(phases, np.array(size + counts + kernel), ranges, rank=rank)
-    return ranges.reshape(*planes, total, 3)
+    ranges = np.empty((*samples.shape[:-2], sum(counts), 3), np.int64)
+    phases = np.ascontiguousarray(samples, dtypes.working(samples.dtype))
+    _place_windows(phases, ranges, *size, *counts, *kernel)
+    return ranges
 
 
 def fractional_max_pool(

@@ -45,7 +45,11 @@ def _scan(plane: Strided, window: Sequence[_Taps], flat: Value, *best: Value) ->
 def _find_maxima(
     input: Strided, ranges: Strided, values: Strided, indices: Strided, *, alike: bool
 ) -> None:
-    """Each has one leading dimension. If the planes' ranges are `alike`, there is one table."""
+    """If the planes' ranges are `alike`, there is one table for all."""
+    leading = len(ranges.shape) - 2
+    input, ranges, values, indices = (
+        x.merged(0, leading) for x in (input, ranges, values, indices)
+    )
     zero = filled(0, indices)
     least = -math.inf if input.scalar != "i64" else -(2**63)
 
@@ -72,14 +76,13 @@ def _find_maxima(
 @primitive(MOVING)
 def maxima_among(input: Array, ranges: Array, dims: Shape, counts: Shape) -> tuple[Array, Array]:
     """The first maximum or NaN of each window in the last dimensions, and its flat index there."""
-    wide = dtypes.working(input.dtype) if input.dtype.kind in dtypes.FLOATING else np.int64
-    leading, size, table = input.shape[: dims[0]], input.shape[dims[0] :], ranges.shape[-2:]
-    count, alike = math.prod(leading), ranges.size == 3 * table[0]
+    wide = (
+        dtypes.working(input.dtype) if input.dtype.kind in dtypes.FLOATING else dtypes.int64.numpy
+    )
+    leading, alike = input.shape[: dims[0]], ranges.size == 3 * ranges.shape[-2]
     if not alike and ranges.shape[:-2] != leading:
-        ranges = np.broadcast_to(ranges, leading + table)
-    values, indices = np.empty((count, *counts), wide), np.empty((count, *counts), np.int64)
-    if values.size:
-        planes = input.astype(wide, copy=False).reshape(count, *size)
-        _find_maxima(planes, ranges.reshape(-1, *table), values, indices, alike=alike)
-    shape = leading + counts
-    return values.astype(input.dtype, copy=False).reshape(shape), indices.reshape(shape)
+        ranges = np.broadcast_to(ranges, leading + ranges.shape[-2:])
+    values, indices = np.empty(shape := leading + counts, wide), np.empty(shape, np.int64)
+    planes = np.ascontiguousarray(input, wide)
+    _find_maxima(planes, np.ascontiguousarray(ranges), values, indices, alike=alike)
+    return values if wide is input.dtype else values.astype(input.dtype), indices

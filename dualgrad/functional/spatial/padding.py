@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,54 +10,60 @@ import numpy as np
 from dualgrad.core.primitive import PRIMITIVES
 from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Scalar
+from dualgrad.core.types import Scalar, Shape
 from dualgrad.functional.spatial.resampling import AxisMap, Taps, resample
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.factories import full
 from dualgrad.ops.registry import operator
-from dualgrad.ops.shape.splitting import embed, subscript
+from dualgrad.ops.shape.splitting import Key, embed, subscript
 from dualgrad.ops.writes import view_scatter
 
 MODES = ("constant", "reflect", "replicate", "circular")
 
 
-def _axes(name: str, input: Tensor, pad: Sequence[int]) -> list[tuple[int, int, int]]:
+def _axes(name: str, shape: Shape, amounts: Shape) -> list[tuple[int, int, int]]:
     """The size of each padded dimension, first to last, with the amounts before and after it."""
-    amounts, shape = as_ints(name, pad), input._data.shape
     if len(amounts) % 2 or len(amounts) > 2 * len(shape):
         raise RuntimeError(
             f"{name}: expected a pair of amounts for each of at most {len(shape)} dimensions, "
             f"last dimension first, got {amounts}"
         )
     axes = list(zip(shape[::-1], amounts[::2], amounts[1::2], strict=False))[::-1]
-    if min(lengths := [*map(sum, axes)], default=0) < 0:
+    if min(map(sum, axes), default=0) < 0:
         raise RuntimeError(f"{name}: {amounts} removes more than there is of shape {shape}")
-    check_fits(name, (*shape[: len(shape) - len(axes)], *lengths), input.dtype)
     return axes
 
 
 @operator()
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor:
     """Pad with a constant, by two amounts for each dimension from the last. Negatives crop."""
-    return _pad_with(input, _axes("constant_pad_nd", input, pad), value)
+    return _pad_with("constant_pad_nd", input, pad, value)
 
 
-def _pad_with(input: Tensor, axes: list[tuple[int, int, int]], value: Scalar) -> Tensor:
-    ndim = input._data.ndim
-    if axes and min(map(min, axes)) < 0:
-        kept = [slice(max(-before, 0), max(size + after, 0)) for size, before, after in axes]
-        input = subscript(input, _last(ndim, kept))
-    first = ndim - len(axes)
-    sizes, starts = input._data.shape[first:], [max(before, 0) for _, before, _ in axes]
-    inside = _last(ndim, [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)])
-    shape = (*input._data.shape[:first], *map(sum, axes))
+@functools.lru_cache(256)
+def _frame(name: str, shape: Shape, amounts: Shape) -> tuple[Key | None, Shape, Key]:
+    """What is kept if not all, the padded shape, and where in that it goes."""
+    axes, ndim = _axes(name, shape, amounts), len(shape)
+    kept = [slice(max(-before, 0), max(size + after, 0)) for size, before, after in axes]
+    inside = [
+        slice(start := max(before, 0), start + len(range(size)[part]))
+        for (size, before, _), part in zip(axes, kept, strict=True)
+    ]
+    padded = (*shape[: ndim - len(axes)], *map(sum, axes))
+    return _last(ndim, kept) if min(amounts, default=0) < 0 else None, padded, _last(ndim, inside)
+
+
+def _pad_with(name: str, input: Tensor, pad: Sequence[int], value: Scalar) -> Tensor:
+    kept, shape, inside = _frame(name, input._data.shape, as_ints(name, pad))
+    check_fits(name, shape, dtype := input.dtype)
+    part = input if kept is None else subscript(input, kept)
     if value == 0:
-        return embed(input, shape, inside)
+        return embed(part, shape, inside)
     chain = ((PRIMITIVES["subscript"], (inside,)),)
-    return view_scatter(full(shape, value, dtype=input.dtype), input, chain)
+    return view_scatter(full(shape, value, dtype=dtype), part, chain)
 
 
-def _last(ndim: int, parts: list[slice]) -> tuple[object, ...]:
+def _last(ndim: int, parts: list[slice]) -> Key:
     """The key that slices the last dimensions."""
     return (*[slice(None)] * (ndim - len(parts)), *parts, ...)
 
@@ -78,6 +85,21 @@ def _extension(size: int, length: int, before: int, after: int, mode: str) -> Ta
     return (positions - first) % (size + min(after, 0) - first) + first, 1
 
 
+@functools.lru_cache(256)
+def _extensions(shape: Shape, amounts: Shape, mode: str) -> tuple[Shape, tuple[AxisMap, ...]]:
+    """The padded shape, and the maps that lead to it."""
+    axes = _axes("pad", shape, amounts)
+    for size, *sides in axes:
+        source = size + sum(min(side, 0) for side in sides) if mode == "circular" else size
+        if source < 1 or (mode != "replicate" and max(sides) > source - (mode == "reflect")):
+            raise RuntimeError(
+                f"pad: a dimension of size {size} has too few elements to pad by {tuple(sides)} "
+                f"in mode {mode!r}; pad by less, or in several steps"
+            )
+    maps = [AxisMap(_extension, n, n + sum(sides), (*sides, mode)) for n, *sides in axes]
+    return _frame("pad", shape, amounts)[1], tuple(maps)
+
+
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar | None = None
 ) -> Tensor:
@@ -88,17 +110,10 @@ def pad(
     """
     if mode not in MODES:
         raise NotImplementedError(f"pad: unknown mode {mode!r}; pass one of {MODES}")
-    axes = _axes("pad", input, pad)
-    if mode == "constant" or not axes:
-        return _pad_with(input, axes, 0 if value is None else value)
+    if mode == "constant" or not (amounts := as_ints("pad", pad)):
+        return _pad_with("pad", input, pad, 0 if value is None else value)
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}; use 'constant'")
-    for size, *sides in axes:
-        source = size + sum(min(side, 0) for side in sides) if mode == "circular" else size
-        if source < 1 or (mode != "replicate" and max(sides) > source - (mode == "reflect")):
-            raise RuntimeError(
-                f"pad: a dimension of size {size} has too few elements to pad by {tuple(sides)} "
-                f"in mode {mode!r}; pad by less, or in several steps"
-            )
-    maps = [AxisMap(_extension, n, n + sum(sides), (*sides, mode)) for n, *sides in axes]
-    return resample(input, tuple(maps), False)
+    shape, maps = _extensions(input._data.shape, amounts, mode)
+    check_fits("pad", shape, input.dtype)
+    return resample(input, maps, False)

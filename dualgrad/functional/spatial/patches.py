@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
+from dualgrad.core.shapes import as_ints
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, Shape
 from dualgrad.functional.spatial.arguments import Window, per_axis, spatial_size
 from dualgrad.functional.spatial.padding import constant_pad_nd
 from dualgrad.ops.capacity import check_fits
+from dualgrad.ops.indexing.gather import shaped
 from dualgrad.ops.registry import operator
-from dualgrad.ops.shape.conversion import CONTIGUOUS
+from dualgrad.ops.shape.conversion import _clone
 from dualgrad.ops.shape.lattice import overlap_add, sliding_windows
+from dualgrad.ops.shape.views import _permute, _reshape, standalone
+
+
+@functools.cache
+def _after(leading: int, order: Shape) -> Shape:
+    """A permutation that leaves some more dimensions in front."""
+    return (*range(leading), *[leading + dim for dim in order])
 
 
 def _rearranged(input: Tensor, rank: int, split: Shape, order: Shape, merged: Shape) -> Tensor:
     """A copy with the last `rank` dimensions split into parts, which are reordered and merged."""
     lead = input._data.shape[:-rank]
-    parts = input.reshape(*lead, *split).permute(*range(len(lead)), *[len(lead) + d for d in order])
-    return parts.clone(memory_format=CONTIGUOUS).reshape(*lead, *merged)
+    parts = _permute(shaped(input, lead + split), _after(len(lead), order))
+    return standalone(_reshape(_clone(parts, "C"), lead + merged))
 
 
 def _padded(input: Tensor, rows: int, columns: int) -> Tensor:
@@ -61,16 +71,17 @@ def fold(
         )
     lead = input._data.shape[:-2]
     check_fits("fold", (*lead, channels, *size), input.dtype)
-    taps = input.reshape(*lead, channels, height, width, rows, columns)
+    taps = _reshape(input, (*lead, channels, height, width, rows, columns))
+    windows = _permute(taps, _after(len(lead) + 1, (2, 3, 0, 1)))
     padded = tuple([n + 2 * p for n, p in zip(size, window.padding, strict=True)])
-    images = overlap_add(taps.movedim((-4, -3), (-2, -1)), padded, window.stride, window.dilation)
+    images = overlap_add(windows, padded, window.stride, window.dilation)
     return _padded(images, *[-amount for amount in window.padding])
 
 
 @operator()
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Turn each `r * r` channels into one that is `r` times as high and as wide."""
-    shape, r = input._data.shape, upscale_factor
+    shape, (r,) = input._data.shape, as_ints("pixel_shuffle", upscale_factor)
     if len(shape) < 3 or r < 1 or shape[-3] % (r * r):
         raise RuntimeError(
             "pixel_shuffle: expected (..., channels, height, width) and a positive factor whose "
@@ -84,7 +95,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 @operator()
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """Turn each `r` by `r` block of pixels into `r * r` channels, undoing `pixel_shuffle`."""
-    shape, r = input._data.shape, downscale_factor
+    shape, (r,) = input._data.shape, as_ints("pixel_unshuffle", downscale_factor)
     if len(shape) < 3 or r < 1 or shape[-2] % r or shape[-1] % r:
         raise RuntimeError(
             "pixel_unshuffle: expected (..., channels, height, width) and a positive factor that "
@@ -98,7 +109,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 @operator(names="channel_shuffle native_channel_shuffle")
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Split the channels into groups, and deal them out one from each group in turn."""
-    shape = input._data.shape
+    shape, (groups,) = input._data.shape, as_ints("channel_shuffle", groups)
     if len(shape) < 3 or groups < 1 or shape[1] % groups:
         raise RuntimeError(
             "channel_shuffle: expected (batch, channels, *size) and a positive number of groups "

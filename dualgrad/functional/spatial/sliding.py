@@ -59,6 +59,7 @@ class _Sliding:
         self.samples = max(columns // math.prod(places), 1)
         self.rows = max(columns // math.prod(places[1:]), 1)
 
+    @functools.cached_property
     def blocks(self) -> list[Key]:
         """Keys that each pick some samples and rows, from arrays that end in (batch, *places)."""
         rest = [ALL] * (len(self.counts) - 1)
@@ -155,7 +156,7 @@ def convolve(
     if not (input.size and weight.size):
         return np.zeros_like(result)
     windows, filters = plan.windows(input), weight.reshape(groups, len(weight) // groups, -1)
-    for key in plan.blocks():
+    for key in plan.blocks:
         target = result.swapaxes(0, 1)[key]
         products = _product(filters, plan.matrices(windows[key], groups))
         target[...] = products.reshape(*target.shape[:-1], -1)[..., : target.shape[-1]]
@@ -180,14 +181,14 @@ def convolve_input(
     margins = tuple([d * (k - 1) - p for k, _, p, d in zip(*window, strict=True)])
     if finite and max(stride) == 1 and min(margins) >= 0 and len(weight) <= shape[1]:
         # Copying the output's windows is then less work than adding up the input's.
-        mirrored = np.flip(weight, tuple(range(2, weight.ndim)))
+        mirrored = weight[..., *[slice(None, None, -1)] * len(size)]
         swapped = mirrored.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         filters = swapped.reshape(shape[1], -1, *window.kernel)
         return PRIMITIVES["convolve"].kernel(output, filters, stride, margins, dilation, groups)
     plan = _sliding(shape, window, None, finite)
     result, windows = plan.blank(dtypes.working(output.dtype))
     filters = weight.reshape(groups, len(weight) // groups, -1).mT
-    for key in plan.blocks():
+    for key in plan.blocks:
         target = windows[key]
         products = _product(filters, plan.matrices(output.swapaxes(0, 1)[key], groups))
         _add_overlapping(target, products.reshape(target.shape), len(size))
@@ -221,7 +222,7 @@ def convolve_weight(
         window = Window(kernel_size, stride, padding, dilation)
         plan = _sliding(input.shape, window, None, is_finite(input))
         windows, total = plan.windows(input), result.reshape(groups, len(result) // groups, -1)
-        for key in plan.blocks():
+        for key in plan.blocks:
             rows = plan.matrices(output.swapaxes(0, 1)[key], groups)
             total += _product(rows, plan.matrices(windows[key], groups).mT)
     return result.astype(input.dtype, copy=False)
@@ -277,7 +278,7 @@ def window_argmax(input: Array, window: Window, counts: Shape) -> Array:
     plan, fill = _sliding(planes.shape, window, counts, False), lowest(input.dtype)
     windows, (ranks, offsets) = plan.windows(planes, fill), _taps(window, size)
     starts = (_cached_starts if math.prod(counts) <= _SMALL else _starts)(window, counts, size)
-    for key in plan.blocks():
+    for key in plan.blocks:
         target, (taps,), places = indices[key], plan.matrices(windows[key], 1), (ALL, *key[2:])
         best = np.maximum.reduce(taps)
         hits, least = taps == best, np.minimum.reduce(best)

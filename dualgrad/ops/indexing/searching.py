@@ -2,36 +2,58 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 import numpy as np
 
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import LANES, Strided, filled, loops, shared, together
 from dualgrad.ops import promotion
 from dualgrad.ops.families import ALONG_DIMS, Comparison
-from dualgrad.ops.indexing import kernels
 from dualgrad.ops.indexing.gather import checked_index, flattened, take_along
 from dualgrad.ops.indexing.lanes import check_ordered
 from dualgrad.ops.registry import OUT, operator, primitive
 from dualgrad.ops.shape.views import _reshape
 
 _ORDER = Comparison("biuf")
+#: About how long the search for a vector of keys takes, and the keys that NumPy finds sooner.
+_CYCLES, _FEW = 300, 64
 
 
-def _precedes(first: Array, second: Array) -> Array:
-    return (first < second) | ((second != second) & (first == first))
+def _precedes(first: Value, second: Value) -> Value:
+    return second.compare("ugt", first) & first.equals(first) if first.is_float else first < second
 
 
-def _bisect_rows(sequences: Array, values: Array, right: bool) -> Array:
-    """One binary search for all rows at once, which NumPy does not have."""
-    count, size = np.zeros(values.shape, np.int64), sequences.shape[1]
-    for bit in reversed(range(size.bit_length())):
-        trial = np.minimum(count + (1 << bit), size)
-        probe = kernels.take(sequences, trial - 1, 1)
-        passed = ~_precedes(values, probe) if right else _precedes(probe, values)
-        np.copyto(count, trial, where=passed)
-    return count
+@loops
+def _bisect(rows: Strided, keys: Strided, counts: Strided, *, right: bool, alone: bool) -> None:
+    """A binary search without branches, for a vector of keys at once. No row is empty."""
+    size = rows.shape[1]
+
+    def search(n: Value | int, some: Value) -> None:
+        row, key = rows.at(n), keys.at(n)[some]
+
+        def halve(count: Value, left: Value) -> tuple[Value, list[Value]]:
+            step = (left + 1) >> 1
+            probe = row[count + (step - 1)]
+            passed = _precedes(key, probe) ^ True if right else _precedes(probe, key)
+            return left > step, [passed.select(count + step, count), left - step]
+
+        counts.at(n)[some] = size.code.repeat([filled(0, counts, LANES), size], halve)[0]
+
+    if alone:
+        for some in together(keys.shape[1], filled(_CYCLES, counts)):
+            search(0, some)
+        return
+    for n in shared(keys.shape[0], keys.shape[1].parts(LANES) * _CYCLES):
+        for some in together(keys.shape[1]):
+            search(n, some)
+
+
+def _native(array: Array) -> Array:
+    """In the same order, and a dtype that native code has."""
+    if array.dtype.kind == "f":
+        return array
+    return (array ^ 1 << 63 if array.dtype == np.uint64 else array).astype(np.int64, copy=False)
 
 
 @primitive(ALONG_DIMS, differentiable=False)
@@ -42,22 +64,20 @@ def count_below(sequences: Array, values: Array, right: bool) -> Array:
     """
     if not (sequences.size and values.size):
         return np.zeros(values.shape, np.int64)
-    side: Literal["left", "right"] = "right" if right else "left"
     if not any(sequences.strides[:-1]):  # One row, perhaps repeated.
-        return sequences[(0,) * (sequences.ndim - 1)].searchsorted(values, side)
-    rows = sequences.reshape(-1, sequences.shape[-1])
-    keys = values.reshape(len(rows), -1)
-    if len(rows) > 32 > keys.shape[1]:
-        return _bisect_rows(rows, keys, right).reshape(values.shape)
-    found = [row.searchsorted(key, side) for row, key in zip(rows, keys, strict=True)]
-    return np.array(found).reshape(values.shape)
+        sequences = sequences[(0,) * (sequences.ndim - 1)]
+        if values.size <= _FEW:
+            return sequences.searchsorted(values, "right" if right else "left")
+    rows = _native(sequences).reshape(-1, sequences.shape[-1])
+    keys = _native(values).reshape(len(rows), -1)
+    _bisect(rows, keys, counts := np.empty(keys.shape, np.int64), right=right, alone=len(rows) == 1)
+    return counts.reshape(values.shape)
 
 
 def _comparable(name: str, first: Operand, second: Operand) -> list[Tensor]:
-    pair = [first, second]
-    tensors = [x for x in pair if isinstance(x, Tensor)]
-    if len(tensors) < 2 or tensors[0]._data.dtype is not tensors[1]._data.dtype:
-        operands = [promotion.as_operand(name, x) for x in pair]
+    tensors = [first, second] if isinstance(first, Tensor) and isinstance(second, Tensor) else []
+    if not tensors or tensors[0]._data.dtype is not tensors[1]._data.dtype:
+        operands = [promotion.as_operand(name, x) for x in (first, second)]
         tensors = [promotion.convert(x, _ORDER.dtype_for(operands)) for x in operands]
     check_ordered(name, tensors[0])
     return tensors
@@ -71,7 +91,7 @@ def _search(name: str, sequences: Tensor, input: Operand, out_int32: bool, right
             f"{name}: the sorted sequence must be a vector, or match the values but for the last "
             f"dim; got shapes {sequences._data.shape} and {values._data.shape}"
         )
-    found = count_below(sequences, values, right)
+    found = count_below(sequences, values, bool(right))
     return found.int() if out_int32 else found
 
 

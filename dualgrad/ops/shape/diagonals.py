@@ -49,18 +49,25 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return lattice(input, *diagonal_lattice(input._data.shape, *choice))
 
 
-@operator(METHOD)
-def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Square matrices of zeros, with the last dimension's elements on a diagonal."""
-    if not input.ndim:
+@functools.lru_cache(256)
+def _embedding(given: Shape, offset: int, dim1: int, dim2: int) -> tuple[Shape, Steps, Index]:
+    if not given:
         raise IndexError("diag_embed: a 0-d tensor has no last dimension; unsqueeze it first")
-    offset, dim1, dim2 = as_ints("diag_embed", (offset, dim1, dim2))
-    *shape, length = input._data.shape
+    *shape, length = given
     dims, steps, start = _diagonal("diag_embed", len(shape) + 2, offset, dim1, dim2)
     for dim in sorted(dims):
         shape.insert(dim, length + abs(offset))
+    return tuple(shape), steps, start
+
+
+@operator(METHOD)
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices of zeros, with the last dimension's elements on a diagonal."""
+    shape, steps, start = _embedding(
+        input._data.shape, *as_ints("diag_embed", (offset, dim1, dim2))
+    )
     check_fits("diag_embed", shape, input.dtype)
-    return add_at_lattice(input, tuple(shape), steps, start)
+    return add_at_lattice(input, shape, steps, start)
 
 
 @operator(METHOD | OUT)
@@ -77,7 +84,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 @operator(METHOD)
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """The matrix with all of a tensor's elements on a diagonal."""
-    return diag_embed(input.reshape(-1), offset)
+    return diag_embed(input if input._data.ndim == 1 else input.reshape(-1), offset)
 
 
 #: A mask with more elements than this is computed, so that a trace does not have to keep it.
@@ -93,7 +100,9 @@ def on_or_below(name: str, shape: Shape, diagonal: int) -> Tensor:
     diagonal = max(-rows, min(as_ints(name, diagonal)[0], columns))
     if rows * columns <= _SMALL:
         return _triangle(rows, columns, diagonal, bool)
-    return iota(columns) <= (iota(rows)[:, None] + diagonal)
+    # Each row is the one above, shifted by one.
+    line = iota(rows + columns - 1) < rows + diagonal
+    return lattice(line, (rows, columns), ((-1,), (1,)), (rows - 1,))
 
 
 @operator(METHOD | INPLACE | OUT)
@@ -125,6 +134,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     left, bands = 0, []
     for block, (rows, columns) in zip(tensors, sizes, strict=True):
         place = (ALL, slice(left, left + columns), ...)
-        bands.append(embed(_reshape(block, (rows, columns)), (rows, width), place))
+        matrix = block if block._data.ndim == 2 else _reshape(block, (rows, columns))
+        bands.append(embed(matrix, (rows, width), place))
         left += columns
     return cat(bands)

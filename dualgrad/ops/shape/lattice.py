@@ -124,13 +124,21 @@ def _window_steps(ndim: int, strides: Index, dilations: Index) -> Steps:
     return (*between, *[step_along(ndim, dim, by=by) for dim, by in enumerate(dilations, first)])
 
 
-def sliding_windows(input: Tensor, sizes: Shape, strides: Index, dilations: Index) -> Tensor:
-    """A view `(..., *positions, *sizes)` of the windows over the last dimensions. One must fit."""
-    shape, first = input._data.shape, input.ndim - len(sizes)
+@functools.lru_cache(256)
+def _windows_shape(shape: Shape, sizes: Shape, strides: Index, dilations: Index) -> Shape:
+    first = len(shape) - len(sizes)
     spans = zip(shape[first:], sizes, strides, dilations, strict=True)
     counts = [(n - (size - 1) * gap - 1) // stride + 1 for n, size, stride, gap in spans]
+    return (*shape[:first], *counts, *sizes)
+
+
+def sliding_windows(input: Tensor, sizes: Shape, strides: Index, dilations: Index) -> Tensor:
+    """A view `(..., *positions, *sizes)` of the windows over the last dimensions. One must fit."""
+    shape = input._data.shape
     steps = _window_steps(len(shape), strides, dilations)
-    return lattice(input, (*shape[:first], *counts, *sizes), steps, (0,) * len(shape))
+    return lattice(
+        input, _windows_shape(shape, sizes, strides, dilations), steps, (0,) * len(shape)
+    )
 
 
 def overlap_add(windows: Tensor, lengths: Shape, strides: Index, dilations: Index) -> Tensor:
