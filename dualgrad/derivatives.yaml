@@ -376,10 +376,10 @@ fourier:
   input: fourier(grad, dims, power, not inverse)
 fourier_of_real:
   linear: input
-  input: fourier_to_real(grad, dims, power, not doubled, input.shape[dims[-1]])
+  input: fourier_to_real(grad, dims, power, not inverse, not doubled, input.shape[dims[-1]])
 fourier_to_real: # What a real signal's spectrum cannot hold is ignored, and so has no gradient.
   linear: input
-  input: fourier_of_real(grad, dims, power, not halved)
+  input: fourier_of_real(grad, dims, power, not inverse, not halved)
 
 # Signals, images and volumes
 

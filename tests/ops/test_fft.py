@@ -3,6 +3,7 @@
 import pytest
 
 import dualgrad as dg
+from dualgrad.ops.fft import engine, kernels
 from tests.helpers import assert_close
 
 
@@ -58,3 +59,27 @@ def test_half_precision_is_transformed_in_single():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(dg.ones(2, 8))
+
+
+KINDS = ["fftn", "ifftn", "rfftn", "irfftn", "hfftn", "ihfftn"]
+
+
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64])
+@pytest.mark.parametrize("name", KINDS)
+def test_bits_do_not_depend_on_the_threads(name, dtype, monkeypatch):
+    function, found = getattr(dg.fft, name), []
+    x, long = dg.randn(131, 33, 31, dtype=dtype), dg.randn(3, 1 << 16, dtype=dtype)
+    for count in (1, 2, 3):
+        monkeypatch.setattr(engine, "get_num_threads", lambda count=count: count)
+        found.append([function(x), function(x, dim=0), function(long), function(long, dim=1)])
+    assert all(a.equal(b) and a.equal(c) for a, b, c in zip(*found, strict=True))
+
+
+@pytest.mark.parametrize("norm", engine.NORMS)
+@pytest.mark.parametrize("name", KINDS)
+def test_scipys_public_functions_can_stand_in(name, norm, monkeypatch):
+    function, x = getattr(dg.fft, name), dg.randn(3, 4, 5, dtype=dg.float64)
+    x = x if name in ("rfftn", "ihfftn") else dg.complex(x, x.cos())
+    want = function(x, (7, 3), (2, 0), norm)
+    monkeypatch.setattr(kernels, "engine", engine.Public)
+    assert_close(function(x, (7, 3), (2, 0), norm), want)

@@ -11,6 +11,7 @@ import numpy as np
 from dualgrad.core import devices, dtypes
 from dualgrad.core.modes import current_mode
 from dualgrad.core.primitive import PRIMITIVES
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Device, Dims, DType, Layout, MemoryFormat, Operand, Shape
@@ -56,7 +57,9 @@ def _full(shape: Shape, value: Any, dtype: DType) -> Array:
     if value == 0 and math.copysign(1, value.real) > 0:
         return np.zeros(shape, dtype.numpy)
     result = np.empty(shape, dtype.numpy)
-    result[...] = np.array(value).astype(dtype.numpy)
+    # Only a cast wraps around, or rounds a large integer once.
+    is_plain = type(value) is float and dtype.is_inexact
+    result.fill(value if is_plain or value == 1 else np.array(value).astype(dtype.numpy))
     return result
 
 
@@ -67,20 +70,19 @@ def check_integer(name: str, value: Any, dtype: DType) -> None:
         raise RuntimeError(f"{name}: {value} does not fit {dtype}; use a wider dtype")
 
 
-def _filled(name: str, shape: Shape, value: Operand, default: DType, options: Options) -> Tensor:
-    value = promotion.as_operand(name, value)
-
-    def build(dtype: DType) -> Tensor:
-        check_fits(name, shape, dtype)
-        if dtype.category is dtypes.Category.INTEGER and type(value) in (int, float):
-            check_integer(name, value, dtype)
+def _filled(name: str, shape: Shape, value: Operand, dtype: DType, options: Options) -> Tensor:
+    if options:
+        return make(name, lambda chosen: _filled(name, shape, value, chosen, {}), dtype, options)
+    check_fits(name, shape, dtype)
+    if type(value) is not int and type(value) is not float:
+        value = promotion.as_operand(name, value)
         if isinstance(value, Tensor):
             return value.detach().to(dtype).expand(shape).clone()
         if isinstance(value, complex) and not dtype.is_complex:
             raise RuntimeError(f"{name}: the complex value {value} does not fit {dtype}")
-        return _full(shape, value, dtype)
-
-    return make(name, build, default, options)
+    if not dtype.is_inexact and dtype is not dtypes.bool_ and type(value) in (int, float):
+        check_integer(name, value, dtype)
+    return _full(shape, value, dtype)
 
 
 def _filled_like(
@@ -97,8 +99,9 @@ def _filled_like(
 @operator(OUT)
 def full(size: Dims, fill_value: Operand, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with one value."""
-    dtype = promotion.common_dtype([promotion.as_operand("full", fill_value)])
-    return _filled("full", as_shape("full", size), fill_value, dtype, options)
+    value = promotion.as_operand("full", fill_value)
+    dtype = value.dtype if isinstance(value, Tensor) else dtypes.scalar_dtype(value)
+    return _filled("full", as_shape("full", size), value, dtype, options)
 
 
 def _constant_factories(name: str, value: int, content: str) -> list[Callable[..., Tensor]]:
@@ -177,17 +180,30 @@ def iota(size: int) -> Array:
 
 def read_bounds(name: str, *bounds: Any) -> tuple[Any, Any, Any]:
     """A range's start, end and step, as Python numbers."""
-    first, last, step = (x.item() if hasattr(x, "item") else x for x in bounds)
+    first, last, step = [x.item() if hasattr(x, "item") else x for x in bounds]
     if not (math.isfinite(last - first) and abs(step) > 0 and (last - first) / step >= 0):
         raise RuntimeError(f"{name}: steps of {step} never lead from {first} to {last}")
     return first, last, step
 
 
-def progression(name: str, first: float, step: float, count: float) -> Tensor:
-    """`count` values from `first` on, in `int64` if they are integers and else in `float64`."""
+@fused()
+def _stepped(counts: Tensor, first: float, step: float, dtype: DType) -> Tensor:
+    """Computed in `int64` if both numbers are integers, and else in `float64`."""
+    return ((counts if isinstance(first + step, int) else counts.double()) * step + first).to(dtype)
+
+
+def progression(
+    name: str, first: float, step: float, count: float, default: DType, options: Options
+) -> Tensor:
+    """`count` values from `first` on."""
     check_fits(name, (count := math.ceil(min(count, 2**63)),), dtypes.int64)
-    values = iota(count) if isinstance(first + step, int) else iota(count).double()
-    return values if (first, step) == (0, 1) else values * step + first
+
+    def build(dtype: DType) -> Tensor:
+        if (first, step) == (0, 1):
+            return promotion.convert(iota(count), dtype)
+        return _stepped(iota(count), first, step, dtype)
+
+    return make(name, build, default, options)
 
 
 @operator(OUT)
@@ -202,8 +218,8 @@ def arange(
     if dtype and not dtypes.as_dtype(dtype).is_inexact and abs(stride) >= 1:
         first, stride = int(first), int(stride)  # Integers must be evenly spaced too.
         count = -((first - int(last)) // stride) if dtype is dtypes.int64 else count
-    values = progression("arange", first, stride, count)
-    return make("arange", values.to, dtypes.int64 if exact else dtypes.get_default_dtype(), options)
+    default = dtypes.int64 if exact else dtypes.get_default_dtype()
+    return progression("arange", first, stride, count, default, options)
 
 
 @operator(OUT)

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
 
 from dualgrad.core import dtypes
-from dualgrad.core.modes import quiet
 from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Operand
+from dualgrad.native import vector_math
+from dualgrad.native.elementwise import cast
+from dualgrad.native.ir import Value
+from dualgrad.native.loops import Strided, converted, loops, together
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import Options, iota, make, progression, read_bounds
 from dualgrad.ops.creation.tables import owned, table
+from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import OUT, operator
-from dualgrad.ops.shape.joining import cat
 
 
 @operator(OUT, names="range")
@@ -28,61 +30,59 @@ def closed_range(
 ) -> Tensor:
     """Like `arange`, but with `end` included if a step lands on it, and floats by default."""
     first, last, stride = read_bounds("range", start, end, step)
-    values = progression(
-        "range", first, stride, math.floor(min((last - first) / stride, 2**63)) + 1
-    )
-    return make("range", values.to, dtypes.get_default_dtype(), options)
+    count = math.floor(min((last - first) / stride, 2**63)) + 1
+    return progression("range", first, stride, count, dtypes.get_default_dtype(), options)
 
 
-def _halves(first: Any, last: Any, evens: Any, steps: int) -> tuple[Any, Any]:
-    """Tensors or arrays that count inwards from each end, so that both ends are exact."""
-    offsets = evens * ((last / 2 - first / 2) / max(steps - 1, 1))  # Halves cannot overflow.
-    rising = max(steps // 2, min(steps, 1))
-    return first + offsets[:rising], last - offsets[: steps - rising]
+def _from_the_nearer_end(index: Any, first: Any, last: Any, gaps: Any, choose: Any) -> Any:
+    """For tensors, and in native code. Both ends are exact, and halves cannot overflow."""
+    half_step, is_rising = (last / 2 - first / 2) / gaps, 2 * index < gaps
+    return choose(is_rising, first + 2 * index * half_step, last - 2 * (gaps - index) * half_step)
 
 
-def _between_numbers(
-    first: complex, last: complex, evens: Array, steps: int, base: float | None, dtype: DType
-) -> Array:
-    rising, falling = _halves(first, last, evens, steps)
-    values = np.concatenate([rising, falling[::-1]])
-    return (values if base is None else base**values).astype(dtype.numpy, copy=False)
+@loops
+def _fill_evenly(values: Strided, first: Value, last: Value, *base: Value) -> None:
+    (steps,) = values.shape
+    gaps = cast((steps - 1).intrinsic("smax", 1), "double")
+    for i in together(steps, steps.code.constant("i64", 300 if base else 20)):
+        value = _from_the_nearer_end(cast(i, "double"), first, last, gaps, Value.select)
+        values[i] = converted(vector_math.pow(*base, value) if base else value, values)
 
 
 def _space(
-    name: str, start: Operand, end: Operand, steps: int, base: float | None, options: Options
+    name: str, start: Operand, end: Operand, steps: int, base: tuple[float, ...], options: Options
 ) -> Tensor:
     """Computed in double precision. For an integer dtype, the ends are truncated."""
-    ends = promotion.as_operand(name, start), promotion.as_operand(name, end)
-    tensors, (steps,) = [x for x in ends if isinstance(x, Tensor)], as_shape(name, steps)
-    if tensors and any(x.ndim for x in tensors):
-        raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
-    kinds = [x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex) for x in ends]
-    number, wide = (complex, dtypes.complex128) if any(kinds) else (float, dtypes.float64)
+    ends: Any = promotion.as_operand(name, start), promotion.as_operand(name, end)
+    (steps,), is_complex = as_shape(name, steps), False
+    if not (are_real := {*map(type, ends)} <= {int, float}):
+        if any(x.ndim for x in ends if isinstance(x, Tensor)):
+            raise RuntimeError(f"{name}: start and end must be numbers or 0-d tensors")
+        is_complex = promotion.common_dtype(ends).is_complex
 
     def build(dtype: DType) -> Tensor:
-        if wide.is_complex and not dtype.is_complex:
+        wide = dtypes.complex128 if is_complex else dtypes.float64
+        if is_complex and not dtype.is_complex:
             raise RuntimeError(f"{name}: complex ends do not fit {dtype}; pass a complex dtype")
         check_fits(name, (steps,), wide)
-        bounds: Sequence[Any] = ends
+        first, last = ends
         if not dtype.is_inexact:
-            bounds = [x.long() if isinstance(x, Tensor) else int(x) for x in bounds]
-        evens = np.arange(0.0, steps, 2.0)
-        if not tensors:
-            first, last = map(number, bounds)
-            return constant(quiet().run(_between_numbers, first, last, evens, steps, base, dtype))
-        low, high = (promotion.convert(x, wide) for x in bounds)
-        rising, falling = _halves(low, high, constant(evens), steps)
-        values = cat([rising, falling.flip(0)])
-        return (values if base is None else base**values).to(dtype)
+            first, last = (x.long() if isinstance(x, Tensor) else int(x) for x in ends)
+        if are_real:
+            array = np.empty(steps, (dtype if dtype is dtypes.float32 else wide).numpy)
+            _fill_evenly(array, float(first), float(last), *base)
+            return promotion.convert(constant(array), dtype)
+        first, last = (promotion.convert(x, wide) for x in (first, last))
+        values = _from_the_nearer_end(iota(steps).double(), first, last, max(steps - 1, 1), where)
+        return promotion.convert(base[0] ** values if base else values, dtype)
 
-    return make(name, build, dtypes.scalar_dtype(number()), options)
+    return make(name, build, dtypes.scalar_dtype(1j if is_complex else 1.0), options)
 
 
 @operator(OUT)
 def linspace(start: Operand, end: Operand, steps: int, **options: Unpack[Options]) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    return _space("linspace", start, end, steps, None, options)
+    return _space("linspace", start, end, steps, (), options)
 
 
 @operator(OUT)
@@ -90,7 +90,12 @@ def logspace(
     start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """`base` to the power of `steps` evenly spaced values from `start` to `end`."""
-    return _space("logspace", start, end, steps, float(base), options)
+    return _space("logspace", start, end, steps, (float(base),), options)
+
+
+@table
+def _after_the_first(count: int) -> Array:
+    return np.arange(count) > 0
 
 
 @operator()
@@ -101,7 +106,7 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     rows, columns = as_shape("vander", (len(x), len(x) if N is None else N))
     column = (x if x.dtype.is_inexact else x.long())[:, None]
     check_fits("vander", (rows, columns), column.dtype)
-    factors = column.expand(rows, columns).where(iota(columns) > 0, 1)
+    factors = where(_after_the_first(columns), column, 1)
     return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)
 
 

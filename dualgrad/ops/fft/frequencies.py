@@ -4,27 +4,33 @@ from __future__ import annotations
 
 from typing import Unpack
 
-import numpy as np
-
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.shapes import as_ints, as_shape, wrap_dim
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Dims
+from dualgrad.core.types import Dims, DType
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.data import constant
-from dualgrad.ops.creation.factories import Options, make
+from dualgrad.ops.creation.factories import Options, iota, make
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import OUT, operator
 
 
+@fused()
+def _per_duration(bins: Tensor, count: int, rising: int, duration: float, dtype: DType) -> Tensor:
+    signed = bins.where(bins < rising, bins - count)
+    return (signed.double() / duration).to(dtype)
+
+
 def _frequencies(name: str, count: int, negative: int, duration: float, options: Options) -> Tensor:
     """Those of `count` bins, the last of which stand for `negative` frequencies below zero."""
-    if "dtype" in options and not dtypes.as_dtype(options["dtype"] or float).is_inexact:
-        raise RuntimeError(f"{name}: expected a floating-point dtype, got {options['dtype']}")
-    check_fits(name, (count,), dtypes.float64)
-    bins = np.arange(count, dtype=np.float64)
-    bins[count - negative :] -= count
-    return make(name, (constant(bins) / duration).to, dtypes.get_default_dtype(), options)
+
+    def build(dtype: DType) -> Tensor:
+        if not dtype.is_inexact:
+            raise RuntimeError(f"{name}: expected a floating-point dtype, got {dtype}")
+        check_fits(name, (count,), dtypes.float64)
+        return _per_duration(iota(count), count, count - negative, duration, dtype)
+
+    return make(name, build, dtypes.get_default_dtype(), options)
 
 
 @operator(OUT, names="fft.fftfreq")

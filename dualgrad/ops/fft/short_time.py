@@ -113,8 +113,8 @@ def stft(
     if onesided and frames.is_complex():
         raise RuntimeError("stft: a complex signal's spectrum has no symmetry; drop onesided=True")
     whole = frames.is_complex() if onesided is None else not onesided
-    transform = fourier if whole else fourier_of_real
-    spectra = transform(frames, (frames.ndim - 1,), int(normalized), False).mT
+    along = (frames.ndim - 1,), int(normalized), False
+    spectra = (fourier(frames, *along) if whole else fourier_of_real(frames, *along, False)).mT
     return view_as_real(spectra) if return_complex is False else spectra
 
 
@@ -153,7 +153,7 @@ def istft(
     if return_complex:
         frames = fourier(input.mT, last, power, True)
     else:
-        frames = fourier_to_real(input.mT[..., : n_fft // 2 + 1], last, power, False, n_fft)
+        frames = fourier_to_real(input.mT[..., : n_fft // 2 + 1], last, power, True, False, n_fft)
     total, margin = n_fft + hop * (count - 1), n_fft // 2 if center else 0
     check_fits("istft", (*input.shape[:-2], total), frames.dtype)
     kept = slice(margin, total - margin if length is None else margin + length)

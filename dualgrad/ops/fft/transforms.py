@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 from dualgrad.core import dtypes
 from dualgrad.core.shapes import as_ints, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Dims, Shape
-from dualgrad.ops import promotion
+from dualgrad.core.types import Dims, DType, Shape
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.fft.kernels import NORMS, fourier, fourier_of_real, fourier_to_real
+from dualgrad.ops.fft.engine import NORMS
+from dualgrad.ops.fft.kernels import fourier, fourier_of_real, fourier_to_real
 from dualgrad.ops.keywords import numpy_keywords
+from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.splitting import along, embed, subscript
 
@@ -35,7 +37,6 @@ def with_length(name: str, input: Tensor, dim: int, length: int) -> Tensor:
     return embed(input, shape, along(dim, slice(size)))
 
 
-@functools.lru_cache(512)
 def _dims_and_lengths(
     name: str, kind: _Kind, shape: Shape, s: Shape | None, dim: Shape | None
 ) -> tuple[tuple[int, ...], Shape]:
@@ -63,33 +64,45 @@ def _dims_and_lengths(
     return dims, tuple(lengths)
 
 
+@functools.lru_cache(512)
+def _plan(
+    name: str,
+    kind: _Kind,
+    shape: Shape,
+    dtype: DType,
+    s: Shape | None,
+    dim: Shape | None,
+    norm: str,
+) -> tuple[DType, list[tuple[int, int]], tuple[Any, ...]]:
+    """The kernel's dtype, the dimensions that need another length, and the kernel's parameters."""
+    if kind.from_real and dtype.is_complex:
+        raise RuntimeError(f"{name}: expected a real tensor, got {dtype}; use fft or ifft")
+    dims, lengths = _dims_and_lengths(name, kind, shape, s, dim)
+    power = 2 - NORMS.index(norm) if kind.inverse else NORMS.index(norm)
+    sizes = (*lengths[:-1], lengths[-1] // 2 + 1) if kind.to_real else lengths
+    resizes = [(d, size) for d, size in zip(dims, sizes, strict=True) if size != shape[d]]
+    own = (False, lengths[-1]) if kind.to_real else (False,) if kind.from_real else ()
+    wide = dtypes.promote_types(dtype, dtypes.float32)
+    dtype = wide.to_complex() if kind.to_real or not dims else wide
+    return dtype, resizes, (dims, power, kind.inverse, *own)
+
+
 def _transform(
     name: str, kind: _Kind, input: Tensor, s: Dims | None, dim: Dims | None, norm: str | None
 ) -> Tensor:
     if norm is not None and norm not in NORMS:
         raise RuntimeError(f"{name}: norm must be one of {NORMS}, got {norm!r}")
-    if kind.from_real and input.dtype.is_complex:
-        raise RuntimeError(f"{name}: expected a real tensor, got {input.dtype}; use fft or ifft")
     sizes = None if s is None else as_ints(name, s)
     axes = None if dim is None else as_ints(name, dim)
-    dims, lengths = _dims_and_lengths(name, kind, input._data.shape, sizes, axes)
-    power = NORMS.index(norm or "backward")
-    power = 2 - power if kind.inverse else power
-    dtype = dtypes.promote_types(promotion.inexact(input.dtype), dtypes.float32)
-    if not dims:
-        return input.to(dtype.to_complex(), copy=True)
-    signal = promotion.convert(input, dtype.to_complex() if kind.to_real else dtype)
-    for d, length in zip(dims, lengths, strict=True):
-        halved = kind.to_real and d == dims[-1]
-        signal = with_length(name, signal, d, length // 2 + 1 if halved else length)
-    # Conjugating the spectrum changes the exponent's sign.
-    if kind.to_real:
-        signal = signal if kind.inverse else signal.conj()
-        return fourier_to_real(signal, dims, power, False, lengths[-1])
-    if kind.from_real:
-        spectrum = fourier_of_real(signal, dims, power, False)
-        return spectrum.conj() if kind.inverse else spectrum
-    return fourier(signal, dims, power, kind.inverse)
+    given, shape = input.dtype, input._data.shape
+    dtype, resizes, params = _plan(name, kind, shape, inexact(given), sizes, axes, norm or NORMS[0])
+    if not params[0]:
+        return input.to(dtype, copy=True)
+    signal = input if given is dtype else input.to(dtype)
+    for d, size in resizes:
+        signal = with_length(name, signal, d, size)
+    kernel = fourier_to_real if kind.to_real else fourier_of_real if kind.from_real else fourier
+    return kernel(signal, *params)
 
 
 def _publish(kind: _Kind) -> None:
