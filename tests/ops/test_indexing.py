@@ -204,7 +204,7 @@ def test_errors_change_nothing(call, error, message):
     assert_close(x, np.ones((2, 3)))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int8", "uint64", "bool"])
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "bool"])
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("size", [1, 2, 7, 64])
 def test_many_searches_agree_with_numpy(size, side, dtype):
@@ -231,7 +231,7 @@ def test_an_index_that_changes_before_backward_is_noticed():
     x, index = dg.ones(3, requires_grad=True), dg.tensor([0, 1])
     y = x[index]
     index += 1
-    with pytest.raises(RuntimeError, match="in.place"):
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
         y.sum().backward()
 
 

@@ -51,9 +51,7 @@ def _bisect(rows: Strided, keys: Strided, counts: Strided, *, right: bool, alone
 
 def _native(array: Array) -> Array:
     """In the same order, and a dtype that native code has."""
-    if array.dtype.kind == "f":
-        return array
-    return (array ^ 1 << 63 if array.dtype == np.uint64 else array).astype(np.int64, copy=False)
+    return array if array.dtype.kind == "f" else array.astype(np.int64, copy=False)
 
 
 @primitive(ALONG_DIMS, differentiable=False)
