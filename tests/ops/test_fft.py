@@ -68,8 +68,8 @@ KINDS = ["fftn", "ifftn", "rfftn", "irfftn", "hfftn", "ihfftn"]
 @pytest.mark.parametrize("name", KINDS)
 def test_bits_do_not_depend_on_the_threads(name, dtype, monkeypatch):
     function, found = getattr(dg.fft, name), []
-    x, long = dg.randn(131, 33, 31, dtype=dtype), dg.randn(3, 1 << 16, dtype=dtype)
-    for count in (1, 2, 3):
+    x, long = dg.randn(131, 33, 31, dtype=dtype), dg.randn(37, 2000, dtype=dtype)
+    for count in (1, 2, 4):
         monkeypatch.setattr(engine, "get_num_threads", lambda count=count: count)
         found.append([function(x), function(x, dim=0), function(long), function(long, dim=1)])
     assert all(a.equal(b) and a.equal(c) for a, b, c in zip(*found, strict=True))

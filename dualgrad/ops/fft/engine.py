@@ -17,9 +17,6 @@ NORMS = ("backward", "ortho", "forward")
 _HOMES = ("scipy.fft._pocketfft.pypocketfft", "scipy.fft._duccfft.pyduccfft")
 #: The elements that are worth waking one more of SciPy's threads for.
 _EACH = 1 << 15
-#: The threads' shares decide which signals go in vectors and which alone. Those two round alike
-#: unless a compiler fused products with sums, as it may by default on other processors.
-_ROUNDS_ALIKE = platform.machine() in ("x86_64", "AMD64")
 
 
 class Public:
@@ -51,8 +48,19 @@ def engine() -> Any:
     return Public()
 
 
+@functools.cache
+def _shares_exactly() -> bool:
+    """The threads' shares decide which signals go in vectors and which alone.
+
+    In pocketfft those round alike, unless a compiler fused products with sums, as it may by default
+    on other processors. In its successor they do not.
+    """
+    is_pocketfft = getattr(engine(), "__name__", None) == _HOMES[0]
+    return is_pocketfft and platform.machine() in ("x86_64", "AMD64")
+
+
 def threads_for(x: Array) -> int:
-    """How many threads share the signals. One long signal is never divided."""
-    if x.size < 2 * _EACH or x.size in x.shape or not _ROUNDS_ALIKE:
+    """How many threads share the signals. It is 1 where the bits could depend on that."""
+    if x.size < 2 * _EACH or not _shares_exactly():
         return 1
     return min(get_num_threads(), x.size // _EACH)
