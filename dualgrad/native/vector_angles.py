@@ -20,6 +20,13 @@ from dualgrad.native.vector_math import (
 _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487959506e-21)
 
 
+def _series(r: Value) -> tuple[Value, Value]:
+    """The sine and cosine of at most an eighth of a turn."""
+    z, terms = r * r, range(1, 5 if r.scalar == "float" else 9)
+    sine = (r * z).fma(polynomial(z, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
+    return sine, polynomial(z, [(-1) ** k / math.factorial(2 * k) for k in range(terms.stop + 1)])
+
+
 def _reduced(x: Value) -> tuple[Value, Value, Value]:
     """The nearest number of quarter turns, and the sine and cosine of what is left."""
     single = x.scalar == "float"
@@ -28,10 +35,7 @@ def _reduced(x: Value) -> tuple[Value, Value, Value]:
     for part in _HALF_PI:
         r = n.fma(-part, r)
     r = r.convert("fptrunc", "float") if single else r
-    z, terms = r * r, range(1, 5 if single else 9)
-    sine = (r * z).fma(polynomial(z, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
-    cosine = polynomial(z, [(-1) ** k / math.factorial(2 * k) for k in range(terms.stop + 1)])
-    return low_bits(n).convert("trunc", "i32"), sine, cosine
+    return low_bits(n).convert("trunc", "i32"), *_series(r)
 
 
 def _turned(quarters: Value, sine: Value, cosine: Value) -> Value:
@@ -41,6 +45,13 @@ def _turned(quarters: Value, sine: Value, cosine: Value) -> Value:
 
 def _unless_large(name: str, x: Value, value: Value) -> Value:
     return patched(value, x.intrinsic("fabs") > 1e5, lambda: from_libm(name, x))
+
+
+def sin_and_cos_of_turn(bits: Value) -> tuple[Value, Value]:
+    """In single precision, of the share of a turn that 32 bits stand for."""
+    rest = ((bits << 2).convert("sitofp", "float")) * (math.pi / 2**33)
+    sine, cosine, quarters = *_series(rest), (bits + (1 << 29)) >> 30
+    return _turned(quarters, sine, cosine), _turned(quarters + 1, sine, cosine)
 
 
 def sin(x: Value) -> Value:

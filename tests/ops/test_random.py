@@ -10,6 +10,8 @@ from scipy import stats
 
 import dualgrad as dg
 from dualgrad.autograd.formulas.sampling import gamma_draw_slope
+from dualgrad.native.lanes import lanewise
+from dualgrad.ops.random.basic import _normal_pair
 from tests.helpers import assert_close, doubles, leaf
 
 N = 20_000
@@ -112,6 +114,23 @@ def test_compiled_draws_are_eager_ones(name):
 
     draw = DRAWS[name]
     assert_close(three_draws(dg.compile(draw, fullgraph=True)), three_draws(draw), 1e-8)
+
+
+def test_normal_singles_come_in_independent_pairs():
+    draws = dg.randn(1_000_001).double().numpy()
+    first, second = draws[:-1:2], draws[1::2]
+    assert stats.kstest(draws, "norm").pvalue > SIGNIFICANCE
+    assert stats.kstest(first**2 + second**2, stats.chi2(2).cdf).pvalue > SIGNIFICANCE
+    angles = np.arctan2(first, second)
+    assert stats.kstest(angles, stats.uniform(-math.pi, math.tau).cdf).pvalue > SIGNIFICANCE
+    assert stats.pearsonr(np.hypot(first, second), angles).pvalue > SIGNIFICANCE
+
+
+def test_normal_singles_are_finite_at_the_extreme_words():
+    words = np.array([0, -1, 1 << 23, -(1 << 24), 1 << 62])
+    pairs = lanewise(_normal_pair, 60)(words).view(np.float32).reshape(-1, 2)
+    far = math.sqrt(82 * math.log(2))
+    np.testing.assert_allclose(np.hypot(*pairs.T), [far, 0, far, 0, math.log(16) ** 0.5], 1e-6)
 
 
 def test_complex_draws_have_independent_parts():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from dualgrad.core.rows import fused
+from dualgrad.core.rows import Fused, Split
 from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array
 
@@ -18,12 +18,15 @@ def natively(function: Callable[..., Tensor]) -> Callable[..., Array]:
     It is never differentiated, so a branch that `where` discards may hold anything.
     """
 
-    @fused()
-    def on_tensors(options: tuple[tuple[str, Hashable], ...], *tensors: Tensor) -> Tensor:
-        return function(*tensors, **dict(options))
+    @functools.lru_cache(64)
+    def fused(**options: Hashable) -> Fused:
+        return Fused(function.__name__, lambda tensors, _: [function(*tensors, **options)], Split())
 
     @functools.wraps(function)
     def on_arrays(*arrays: Array, **options: Hashable) -> Array:
-        return on_tensors(tuple(options.items()), *map(wrap, map(np.asarray, arrays)))._data
+        result: Array | None = fused(**options).run(*arrays)
+        if result is None:
+            return function(*map(wrap, map(np.asarray, arrays)), **options)._data
+        return result
 
     return on_arrays

@@ -14,9 +14,18 @@ from dualgrad.core.generator import Generator
 from dualgrad.core.shapes import as_ints, as_shape
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType, Shape
+from dualgrad.native.elementwise import cast
+from dualgrad.native.ir import Value
+from dualgrad.native.lanes import lanewise
+from dualgrad.native.vector_angles import sin_and_cos_of_turn
+from dualgrad.native.vector_math import as_bits, log
+from dualgrad.ops import promotion
 from dualgrad.ops.creation.factories import Options, make
 from dualgrad.ops.random.draws import Law, draw, integer_limits
 from dualgrad.ops.registry import OUT, operator
+
+#: From this many normal singles, vector code is faster than NumPy's ziggurat.
+_MANY = 512
 
 
 def _paired(parts: Array, dtype: DType) -> Array:
@@ -34,11 +43,24 @@ def uniform_law(source: np.random.Generator, shape: Shape, dtype: DType) -> Arra
     return source.random(shape, dtype.numpy)
 
 
+def _normal_pair(word: Value) -> Value:
+    """Box and Muller's two singles, in place of the word. Its top 40 bits reach 7.5 deviations."""
+    high, low = (((word >> n) & 0xFFFFF).convert("trunc", "i32") for n in (44, 24))
+    uniform = cast(high, "float") * 2.0**-20 + (cast(low, "float") + 0.5) * 2.0**-40
+    radius = (-2 * log(uniform)).intrinsic("sqrt")
+    parts = sin_and_cos_of_turn((word.convert("trunc", "i32") << 8) | 0x80)
+    first, second = (as_bits(radius * part).convert("zext", "i64") for part in parts)
+    return first | (second << 32)
+
+
 def normal_law(source: np.random.Generator, shape: Shape, dtype: DType) -> Array:
     """With mean 0 and variance 1."""
     if dtype.is_complex:
         return _paired(normal_law(source, (*shape, 2), dtype.to_real()) * math.sqrt(0.5), dtype)
-    return source.standard_normal(shape, dtype.wide.numpy)
+    if dtype is dtypes.float64 or (count := math.prod(shape)) < _MANY:
+        return source.standard_normal(shape, dtype.wide.numpy)
+    words = source.bit_generator.random_raw((count + 1) // 2).view(np.int64)
+    return lanewise(_normal_pair, 60)(words).view(np.float32)[:count].reshape(shape)
 
 
 def _integer_law(source: np.random.Generator, shape: Shape, _: DType, low: int, high: int) -> Array:
@@ -48,8 +70,9 @@ def _integer_law(source: np.random.Generator, shape: Shape, _: DType, low: int, 
     """
     if high - low > 2**32:
         return source.integers(low, high, shape)
-    offsets = source.bit_generator.random_raw(shape) % (high - low)
-    return offsets.view(np.int64) + low if low else offsets
+    words = source.bit_generator.random_raw(shape).view(np.int64)
+    offsets = lanewise(Value.__mod__, 60)(words, promotion.constant(high - low, words.dtype)._data)
+    return offsets + low if low else offsets
 
 
 def _permutation_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:
@@ -66,13 +89,12 @@ def check_inexact(name: str, dtype: DType) -> None:
 
 
 def _floats(
-    name: str, law: Law, shape: Shape, default: DType, generator: Generator | None, options: Options
+    name: str, law: Law, shape: Shape, dtype: DType, generator: Generator | None, options: Options
 ) -> Tensor:
-    def build(dtype: DType) -> Tensor:
-        check_inexact(name, dtype)
-        return draw(name, law, shape, dtype, generator)
-
-    return make(name, build, default, options)
+    if options:
+        return make(name, lambda d: _floats(name, law, shape, d, generator, {}), dtype, options)
+    check_inexact(name, dtype)
+    return draw(name, law, shape, dtype, generator)
 
 
 @operator(OUT)

@@ -16,10 +16,13 @@ from dualgrad.core import dtypes, shapes
 from dualgrad.core.generator import Generator
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, DType, Operand, Shape
+from dualgrad.native.ir import Value
+from dualgrad.native.lanes import lanewise
+from dualgrad.native.vector_angles import tan
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.factories import Options, make
-from dualgrad.ops.random.basic import check_inexact, normal_law, randn, uniform_law
+from dualgrad.ops.random.basic import check_inexact, normal_law, uniform_law
 from dualgrad.ops.random.draws import Law, check_floats, draw, with_zero_slope
 from dualgrad.ops.registry import OUT, operator
 from dualgrad.ops.shape.views import view_as_real
@@ -30,9 +33,13 @@ def exponential_law(source: np.random.Generator, shape: Shape, _: DType) -> Arra
     return source.standard_exponential(shape)
 
 
+def _cauchy_quantile(share: Value) -> Value:
+    return tan(math.pi * (share - 0.5))
+
+
 def _cauchy_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:
     """In double precision, since single would cut off the tails below a probability of 6e-8."""
-    return np.tan(source.uniform(-math.pi / 2, math.pi / 2, shape))
+    return lanewise(_cauchy_quantile, 60)(source.random(shape))
 
 
 def _stretched(
@@ -95,12 +102,14 @@ def normal(
         require(std >= 0, RuntimeError, "normal: std cannot be negative or NaN")
     elif isinstance(std, complex) or not std >= 0:
         raise RuntimeError(f"normal: std must be a non-negative real number, got {std}")
-    shape = shapes.broadcast("normal", *[x.shape for x in tensors]) if size is None else size
-    centre, spread = (x.detach() if isinstance(x, Tensor) else x for x in (mean, std))
+    given = [x._data.shape for x in tensors]
+    shape = shapes.broadcast("normal", *given) if size is None else shapes.as_shape("normal", size)
+    centre, spread = [x.detach() if isinstance(x, Tensor) else x for x in (mean, std)]
 
     def build(dtype: DType) -> Tensor:
-        draws = randn(shape, dtype=dtype, generator=generator) * spread + centre
-        return with_zero_slope(draws.to(dtype), mean, std)
+        check_inexact("normal", dtype)
+        draws = draw("normal", normal_law, shape, dtype, generator) * spread + centre
+        return with_zero_slope(promotion.convert(draws, dtype), mean, std)
 
     default = promotion.common_dtype(tensors) if tensors else dtypes.get_default_dtype()
     return make("normal", build, default, options)

@@ -131,14 +131,15 @@ def _with_replacement(weights: Array, count: int, source: np.random.Generator) -
 
 def _without_replacement(weights: Array, count: int, source: np.random.Generator) -> Array:
     """The first arrivals, in order, among exponential clocks whose rates are the weights."""
-    if (least := np.count_nonzero(weights, 1).min()) < count:
+    if np.count_nonzero(weights) < weights.size and (least := (weights > 0).sum(1).min()) < count:
         raise RuntimeError(
             f"multinomial: cannot draw {count} distinct indices from {least} non-zero weights; "
             "draw fewer, or pass replacement=True"
         )
     times = np.log(source.standard_exponential(weights.shape)) - np.log(weights)
     first = times.argpartition(count - 1, 1)[:, :count]
-    return np.take_along_axis(first, np.take_along_axis(times, first, 1).argsort(1), 1)
+    row = np.arange(len(first))[:, None]
+    return first[row, times[row, first].argsort(1)]
 
 
 def _multinomial_law(

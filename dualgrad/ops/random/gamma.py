@@ -59,10 +59,11 @@ def _by_quadrature(a: Tensor, x: Tensor, order: int) -> Tensor:
 @primitive(FLOATING)
 def gamma_tail_moment(a: Array, x: Array, order: int) -> Array:
     """`Mₙ`, towards an infinity that depends on `a` and `x` but not on the order."""
-    all_a, all_x = (each.astype(np.float64) for each in np.broadcast_arrays(a, x))
+    all_a, all_x = np.empty(shape := np.broadcast(a, x).shape), np.empty(shape)
+    all_a[...], all_x[...] = a, x
     result, small = np.empty(all_x.shape, x.dtype), all_x < _SERIES_BELOW
     for method, chosen in ((_by_series, small), (_by_quadrature, ~small)):
-        if (places := np.flatnonzero(chosen)).size:
+        if (places := chosen.ravel().nonzero()[0]).size:
             result.put(places, method(all_a.take(places), all_x.take(places), order=order))
     return result
 
