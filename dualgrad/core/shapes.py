@@ -88,7 +88,10 @@ def broadcast_dims(shape: Shape, to: Shape) -> tuple[int, ...]:
 
 def kept(shape: Shape, dims: Sequence[int]) -> Shape:
     """The shape of a reduction's result that keeps its dimensions."""
-    return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
+    sizes = [*shape]
+    for dim in dims:
+        sizes[dim] = 1
+    return tuple(sizes)
 
 
 def resized(shape: Sequence[int], dim: int, size: int) -> Shape:

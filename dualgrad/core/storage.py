@@ -17,15 +17,17 @@ from dualgrad.core.types import Array
 
 
 class Storage:
-    """See Note [Saved values]. The defaults live on the class, which makes a new one cheap."""
+    """See Note [Saved values]. `storage_of` makes them."""
 
-    version = 0
+    __slots__ = ("epoch", "exposed", "saved", "version", "witness")
+
+    version: int
     #: How often a write gave one of the tensors a new history, which makes its views stale.
-    epoch = 0
-    exposed = False
+    epoch: int
+    exposed: bool
     #: Whether a tape has saved the current version.
-    saved = False
-    witness: tuple[Array, bytes] | None = None
+    saved: bool
+    witness: tuple[Array, bytes] | None
 
     def written(self) -> None:
         self.version += 1

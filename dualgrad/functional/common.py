@@ -6,11 +6,15 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dualgrad.core import dtypes
 from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
+from dualgrad.core.types import Array, DType
 from dualgrad.ops import forms, promotion
-from dualgrad.ops.registry import unchecked
+from dualgrad.ops.families import Shortcut
+from dualgrad.ops.registry import primitive, unchecked
 
 _amax, _sum = unchecked("amax"), unchecked("sum")
 
@@ -42,6 +46,21 @@ def total(input: Tensor, *dims: int) -> Tensor:
 
 def _whole_sum(input: Tensor) -> Tensor:
     return _sum(input, tuple(range(input._data.ndim)), False)
+
+
+@primitive(Shortcut(lambda mask, dtype: _whole_sum(mask.to(dtype))), differentiable=False)
+def _count(mask: Array, dtype: DType) -> Array:
+    return np.array(np.count_nonzero(mask), dtype.numpy)
+
+
+def weighted_mean(weighted: Tensor, weights: Tensor) -> Tensor:
+    """The sum of some values over that of their weights, which may be a mask."""
+    if (dtype := weighted.dtype).is_half:
+        return weighted_mean(weighted.to(dtype.wide), weights).to(dtype)
+    is_mask = weights._data.dtype.kind == "b"
+    return _whole_sum(weighted) / (
+        _count(weights, dtype) if is_mask else _whole_sum(weights.to(dtype))
+    )
 
 
 def peak(input: Tensor, dim: int) -> Tensor:
@@ -88,10 +107,6 @@ def reduced(
     """The losses, their sum or their mean. A mean is over the total `weight`, if there is one."""
     reduction = reduction_of(reduction, size_average, reduce)
     if reduction == "mean":
-        if weight is None:
-            return losses.mean()
-        wide = widened(losses)
-        weights = promotion.convert(weight, wide.dtype)
-        return narrowed(_whole_sum(wide) / _whole_sum(weights), losses)
+        return losses.mean() if weight is None else weighted_mean(losses, weight)
     chosen(name, "reduction", reduction, *REDUCTIONS)
     return losses.sum() if reduction == "sum" else losses

@@ -17,6 +17,8 @@ from dualgrad.native.kernel import Target
 LINE = 64
 #: The elements from which that costs more than switching allocators does.
 LARGE = 1 << 14
+#: The most bytes of scratch space that are taken from the stack.
+_ON_STACK = 1 << 15
 
 _unwrapped = jit.python_api(
     "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
@@ -44,9 +46,14 @@ class _Handler(ctypes.Structure):
 
 def allocate_scratch(size: Value) -> tuple[Value, Value]:
     """Inside a kernel, which fails if there is no memory: what to `free`, and where to work."""
-    block = size.code.call("malloc", "ptr", size + LINE)
-    fail_if((number := block.convert("ptrtoint", "i64")).equals(0))
-    return block, block.at("i8", -number & (LINE - 1))
+    code, is_large = size.code, size > _ON_STACK
+    (address := code.stack("i64", 1)).set_word(0, 0)
+    with code.when(is_large):
+        address.store(code.call("malloc", "ptr", size + LINE))
+        fail_if(address.word(0).equals(0))
+    block = address.word(0, "ptr")
+    aligned = block.at("i8", -address.word(0) & (LINE - 1))
+    return block, is_large.select(aligned, code.stack("i8", _ON_STACK))
 
 
 def _malloc() -> Function:

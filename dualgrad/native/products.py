@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from dualgrad.core.types import Array
 from dualgrad.native import arrays, jit, threads
+from dualgrad.native.copies import copied
 from dualgrad.native.ir import BYTES, Function, Value, scalar_of
 from dualgrad.native.kernel import Kernel, Target
 from dualgrad.native.tiles import PANEL_BYTES, TILES_PER_UNIT, Size, Tiling
@@ -23,6 +25,8 @@ THIN = 3
 HUGE = 2**28
 #: The depth and the size of a result from which the depth is split in two.
 LONG, SHARED = 256, 4096
+#: The columns of a result, and the size of a left operand, from which that is worth transposing.
+WIDE, BULKY = 384, 1 << 14
 
 _KERNEL, _SUM, _DTYPE, _ITEM, _HEIGHT, _WIDTH = range(6)
 # A job: these words, the strides of either matrix in elements, and a walk over either batch.
@@ -39,7 +43,11 @@ def product_of(dtype: np.dtype[Any]) -> Callable[..., Any]:
     (adding,) = jit.compile_functions([_sum_of_halves(kind, tiling.lanes)], jit.host())
     threads.start_workers()
     table = [code.address, adding.address, id(dtype), dtype.itemsize, tiling.height, tiling.width]
-    return arrays.builtin(_entry, table, (code, adding))
+
+    def by_rows(left: Array, *others: Array) -> Any:
+        return product_of(dtype)(copied(left), *others)
+
+    return arrays.builtin(_entry, table, (code, adding), by_rows)
 
 
 def _walks(job: Value) -> list[Walk]:
@@ -72,6 +80,9 @@ def _entry() -> arrays.Builtin:
     with code.when(is_one):  # A dimension of size 1 may have any stride.
         job.set_word(_STRIDES, depth)
     code.decline_if((rows < THIN) | (columns < THIN) | (rows * depth * columns >= HUGE))
+    # Every panel passes over the left operand, which is slow where its rows are scattered.
+    is_scattered = job.word(_STRIDES + 1).intrinsic("smin", depth) > 16
+    code.pass_on_if(is_scattered & (columns >= WIDE) & (rows * depth >= BULKY) & items.equals(1))
     job.set_word(_ADDED, 0)
     with code.when(code.count > 2):
         code.decline_if(code.is_array(row := code.argument(2)) ^ True)

@@ -62,7 +62,7 @@ def test_products_in_any_layout(dtype):
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(64, 256, 64), (70, 602, 91), (70, 601, 91)]
+    ("rows", "depth", "columns"), [(64, 256, 64), (70, 602, 91), (70, 601, 91), (90, 200, 400)]
 )
 def test_a_long_sum_over_a_batch(rows, depth, columns):
     rng = np.random.default_rng(4)

@@ -17,6 +17,7 @@ from dualgrad.functional.common import (
     reduced,
     reduction_of,
     total,
+    weighted_mean,
     widened,
 )
 from dualgrad.functional.softmaxes import log_softmax, shifted
@@ -70,7 +71,9 @@ def _classes(name: str, input: Tensor, target: Tensor, ignore_index: int) -> tup
 
 def _over_counted(name: str, losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
     """Reduce losses that, like their weights, are 0 for the targets that do not count."""
-    result = reduced(name, losses, reduction, weight=weights)
+    if reduction == "mean":
+        return weighted_mean(losses, weights)
+    result = reduced(name, losses, reduction)
     return result.squeeze(min(result.ndim - 1, 1)) if reduction == "none" else result
 
 
