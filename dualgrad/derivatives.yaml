@@ -395,8 +395,6 @@ convolve_weight:
   multilinear: input, output
   input: convolve_input(output.conj(), grad, input.shape[2:], stride, padding, dilation, groups)
   output: convolve(input.conj(), grad, stride, padding, dilation, groups)
-maxima_among: # The first maximum of a window gets all of its gradient.
-  input: added_into_planes(grad[0], result[1], input.shape, counts)
 blend: # Its three parts are the partial derivatives of one form.
   multilinear: first, second
   first: blend(second, grad, index, (part + 1) % 3, first.shape[1:])

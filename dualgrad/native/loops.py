@@ -164,6 +164,15 @@ def together(stop: Value, cycles: Value | None = None) -> Iterator[Value]:
         yield (group * LANES + lanes).intrinsic("smin", stop - 1)
 
 
+def sum_over(indices: Value, terms: Value) -> Value:
+    """The sum of a vector's lanes, with each of the indices from `together` counted once."""
+    before = indices.shuffle([LANES, *range(LANES - 1)], indices - 1)
+    total = indices.differs(before).select(terms, 0)
+    while half := total.lanes // 2:
+        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    return total
+
+
 def when(condition: Value) -> AbstractContextManager[None]:
     """`if`."""
     return condition.code.when(condition)

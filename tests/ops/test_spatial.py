@@ -231,3 +231,15 @@ def test_planes_are_pooled_apart(planes):
     ):
         apart = map(pool, x.split(1, 1), samples.split(1, 1))
         assert dg.equal(pool(x, samples)[1], dg.cat([indices for _, indices in apart], 1))
+
+
+@pytest.mark.parametrize("channels", [0, 1, 8, 11])
+def test_a_grid_gets_the_gradient_of_each_channel_once(channels):
+    x = dg.randn(2, channels, 3, 4, dtype=dg.float64, requires_grad=True)
+    grid = dg.randn(2, 2, 3, 2, dtype=dg.float64, requires_grad=True)
+    parts = [F.grid_sample(part, grid, align_corners=True) for part in x.split(1, 1)]
+    whole = F.grid_sample(x, grid, align_corners=True)
+    found, expected = (
+        dg.autograd.grad(y.sin().sum(), (x, grid)) for y in (whole, dg.cat(parts, 1))
+    )
+    assert all(map(dg.allclose, found, expected))

@@ -68,8 +68,9 @@ class Window(NamedTuple):
         name: str, rank: int, kernel: Dims, stride: Dims | None, padding: Dims, dilation: Dims
     ) -> Window:
         """Check a user's arguments. Without a stride, the windows lie side by side."""
-        given = kernel, () if stride is None else stride, padding, dilation
-        return _window(name, rank, *[x if type(x) is int else as_ints(name, x) for x in given])
+        given = kernel, stride, padding, dilation
+        whole = [x if type(x) is int or x is None else as_ints(name, x) for x in given]
+        return _window(name, rank, *whole)
 
     @functools.lru_cache(256)  # noqa: B019  (A window is a tuple of integers.)
     def counts(self, name: str, size: Shape, ceil_mode: bool = False) -> Shape:
@@ -93,6 +94,7 @@ class Window(NamedTuple):
             counts.append(count)
         return tuple(counts)
 
+    @functools.lru_cache(256)  # noqa: B019
     def spanned(self, counts: Shape) -> Shape:
         """The least size of an input that has room for so many places."""
         axes = zip(counts, *self, strict=True)
@@ -106,7 +108,7 @@ def _window(
     sizes = per_axis(name, "kernel_size", kernel, rank)
     return Window(
         sizes,
-        sizes if stride == () else per_axis(name, "stride", stride, rank),
+        sizes if stride in (None, ()) else per_axis(name, "stride", stride, rank),
         per_axis(name, "padding", padding, rank, 0),
         per_axis(name, "dilation", dilation, rank),
     )

@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.functional.spatial.arguments import (
@@ -101,15 +100,6 @@ def adaptive_avg_pool(rank: int, input: Tensor, output_size: Sizes) -> Tensor:
     return resample(input, _adaptive_means(size, counts), False)
 
 
-@fused()
-def _root(mean: Tensor, taps: int, power: float) -> Tensor:
-    total = mean * taps
-    if power <= 1:
-        return total ** (1 / power)
-    zero = total == 0  # The slope there is 0, the subgradient of least norm.
-    return where(zero, 0, where(zero, 1, total) ** (1 / power))
-
-
 def lp_pool(
     rank: int, input: Tensor, power: float, kernel_size: Dims, stride: Dims | None, ceil_mode: bool
 ) -> Tensor:
@@ -124,5 +114,8 @@ def lp_pool(
         extreme: Tensor = max_pool(rank, signed, kernel_size, stride, 0, 1, ceil_mode, False)
         return sign * extreme
     taps = math.prod(pooling_window(name, rank, kernel_size, stride, 0).kernel)
-    mean = avg_pool(rank, input**power, kernel_size, stride, 0, ceil_mode, True, None)
-    return _root(mean, taps, power)
+    total = avg_pool(rank, input**power, kernel_size, stride, 0, ceil_mode, True, None) * taps
+    if power <= 1:
+        return total ** (1 / power)
+    zero = total == 0  # The slope there is 0, the subgradient of least norm.
+    return where(zero, 0, where(zero, 1, total) ** (1 / power))

@@ -17,13 +17,24 @@ from dualgrad.functional.common import floating
 from dualgrad.functional.samples import Samples
 from dualgrad.functional.spatial.interpolation import SHARP, cubic_far, cubic_near
 from dualgrad.native.ir import Value
-from dualgrad.native.loops import LANES, Strided, filled, loops, shared, span, together, when
+from dualgrad.native.loops import (
+    LANES,
+    Strided,
+    filled,
+    loops,
+    shared,
+    span,
+    sum_over,
+    together,
+    when,
+)
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.tables import table
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.registry import operator, primitive
 from dualgrad.ops.shape.splitting import ALL, subscript
+from dualgrad.ops.shape.views import _permute, _reshape
 
 #: Each mode, with the pixels that it reads along one axis.
 _WIDTHS = {"bilinear": 2, "nearest": 1, "bicubic": 4}
@@ -49,7 +60,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise NotImplementedError(
             f"affine_grid: size must be (batch, channels) and 2 or 3 spatial sizes, got {shape}"
         )
-    fits = theta.shape == (shape[0], rank, rank + 1) and min(shape) > 0
+    fits = theta._data.shape == (shape[0], rank, rank + 1) and min(shape) > 0
     if not (fits and theta.is_floating_point()):
         raise ValueError(
             f"affine_grid: expected positive sizes and a floating-point theta of shape "
@@ -59,7 +70,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     space, dtype = shape[2:], theta.dtype
     check_fits("affine_grid", (shape[0], *space, rank), dtype)
     points = _centres(space, bool(align_corners), dtype)
-    return (points @ theta.mT).reshape(shape[0], *space, rank)
+    return _reshape(points @ _permute(theta, (0, 2, 1)), (shape[0], *space, rank))
 
 
 @operator()
@@ -160,15 +171,12 @@ def _fill_input(places: Strided, output: Strided, input: Strided, weights: Strid
 
 
 def _fill_weights(places: Strided, output: Strided, input: Strided, weights: Strided) -> None:
-    def product(p: Value, place: Value) -> Value:
-        def add(channel: Value, total: Value) -> list[Value]:
-            return [total + _pixel(input.at(channel), place) * output.at(channel)[p]]
-
-        return p.code.each(0, input.shape[0], add, [filled(0, weights)])[0]
-
-    for p in span(places.shape[0]):
-        for tap in span(places.shape[1]):
-            weights.at(p)[tap] = product(p, places.at(p)[tap])
+    for channels in together(input.shape[0]):
+        results, planes = output.at(channels), input.at(channels)
+        for p in span(places.shape[0]):
+            result, place, weight = results[p], places.at(p), weights.at(p)
+            for tap in span(place.shape[0]):
+                weight.at(tap).add(sum_over(channels, _pixel(planes, place[tap]) * result))
 
 
 @loops

@@ -52,13 +52,13 @@ Pooled = Any
 
 
 def _planes(input: Tensor, rank: int) -> Tensor:
-    """A matrix with a row for each channel of each sample."""
+    """With the spatial dimensions as one."""
     shape = input._data.shape
-    return shaped(input, (math.prod(shape[:-rank]), math.prod(shape[-rank:])))
+    return shaped(input, (*shape[:-rank], math.prod(shape[-rank:])))
 
 
 def _at(input: Tensor, indices: Tensor, rank: int) -> Tensor:
-    values = take_along(_planes(input, rank), _planes(indices, rank), 1)
+    values = take_along(_planes(input, rank), _planes(indices, rank), input._data.ndim - rank)
     return standalone(shaped(values, indices._data.shape))
 
 
@@ -85,8 +85,8 @@ def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
 def _pool_among(input: Tensor, ranges: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
     ndim = input._data.ndim
     values, indices = maxima_among(input, ranges, tuple(range(ndim - len(counts), ndim)), counts)
-    # The tape holds both results, and the values may be overwritten.
-    return values.clone() if carries_derivative(values) else values, indices
+    is_constant = current_mode().eager and not carries_derivative(input)
+    return values if is_constant else _at(input, indices, len(counts)), indices
 
 
 def _joined(axes: Iterable[tuple[Array, Array, int]], leading: int) -> Array:
@@ -273,5 +273,6 @@ def max_unpool(
         )
     places = checked_index(name, _planes(indices, rank), math.prod(size), error=RuntimeError)
     check_fits(name, shape := input._data.shape[:-rank] + size, input.dtype)
-    blank = _full((places._data.shape[0], math.prod(size)), 0, input.dtype)
-    return standalone(shaped(put_along(blank, places, _planes(input, rank), 1), shape))
+    blank = _full((*shape[:-rank], math.prod(size)), 0, input.dtype)
+    filled = put_along(blank, places, _planes(input, rank), len(shape) - rank)
+    return standalone(shaped(filled, shape))

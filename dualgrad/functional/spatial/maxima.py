@@ -73,7 +73,7 @@ def _find_maxima(
         pool(zero, [], values.at(some), indices.at(some))
 
 
-@primitive(MOVING)
+@primitive(MOVING, differentiable=False)
 def maxima_among(input: Array, ranges: Array, dims: Shape, counts: Shape) -> tuple[Array, Array]:
     """The first maximum or NaN of each window in the last dimensions, and its flat index there."""
     wide = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from operator import mul
@@ -14,8 +15,8 @@ from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.creation.data import constant
 from dualgrad.ops.creation.factories import iota
+from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import DYNAMIC
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, operator, primitive
@@ -58,23 +59,29 @@ def _copies(name: str, input: Tensor, spaced: Shape, filled: Shape, merged: Shap
     return standalone(_reshape(_clone(_expand(_reshape(input, spaced), filled), "C"), merged))
 
 
-@operator(names="Tensor.repeat")
-def repeat(input: Tensor, *counts: Dims, repeats: Dims | None = None) -> Tensor:
-    """Copies of the whole tensor side by side: a count for each dimension, new ones in front."""
-    times, shape = as_shape("repeat", counts if repeats is None else repeats), input._data.shape
+@functools.lru_cache(256)
+def _tiling(shape: Shape, times: Shape) -> tuple[Shape, Shape, Shape]:
     if len(times) < len(shape):
         raise RuntimeError(f"repeat: shape {shape} needs a count for each dim, got {times}")
     shape = (1,) * (len(times) - len(shape)) + shape
     spaced = [size for n in shape for size in (1, n)]
     filled = [size for pair in zip(times, shape, strict=True) for size in pair]
-    return _copies("repeat", input, tuple(spaced), tuple(filled), tuple(map(mul, times, shape)))
+    return tuple(spaced), tuple(filled), tuple(map(mul, times, shape))
+
+
+@operator(names="Tensor.repeat")
+def repeat(input: Tensor, *counts: Dims, repeats: Dims | None = None) -> Tensor:
+    """Copies of the whole tensor side by side: a count for each dimension, new ones in front."""
+    times = as_shape("repeat", counts if repeats is None else repeats)
+    return _copies("repeat", input, *_tiling(input._data.shape, times))
 
 
 @operator(METHOD)
 def tile(input: Tensor, *counts: Dims, dims: Dims | None = None) -> Tensor:
     """Like `repeat`, but missing counts in front are 1."""
     times = as_shape("tile", counts if dims is None else dims)
-    return repeat(input, (1,) * (input.ndim - len(times)) + times)
+    shape = input._data.shape
+    return _copies("repeat", input, *_tiling(shape, (1,) * (len(shape) - len(times)) + times))
 
 
 @primitive(DYNAMIC, differentiable=False)
@@ -129,11 +136,26 @@ def repeat_interleave(
 
 def _vectors(name: str, tensors: Sequence[Tensor], least_ndim: int) -> Sequence[Tensor]:
     vectors = unpacked(name, tensors)
-    if not vectors or not all(least_ndim <= x.ndim <= 1 for x in vectors):
+    if not vectors or not {x._data.ndim for x in vectors} <= {least_ndim, 1}:
         found = [x._data.shape for x in vectors]
         raise RuntimeError(f"{name}: expected one or more vectors, got shapes {found}")
     promotion.same_dtype(name, *vectors)
     return vectors
+
+
+@functools.lru_cache(256)
+def _grid(swapped: bool, *given: Shape) -> tuple[Shape, list[Shape]]:
+    """The shape of a grid, and that of each vector as a line in it."""
+    dims = list(range(len(given)))
+    if swapped:
+        dims[:2] = dims[1::-1]
+    shape = tuple([math.prod(given[dim]) for dim in dims])
+    return shape, [resized((1,) * len(dims), dim, shape[dim]) for dim in dims]
+
+
+def _spread(vectors: Sequence[Tensor], swapped: bool) -> tuple[Tensor, ...]:
+    shape, lines = _grid(swapped, *[x._data.shape for x in vectors])
+    return tuple([_expand(x, shape) for x in map(_reshape, vectors, lines)])
 
 
 @operator()
@@ -142,12 +164,7 @@ def meshgrid(*tensors: Tensor, indexing: str | None = None) -> tuple[Tensor, ...
     vectors = _vectors("meshgrid", tensors, 0)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
-    dims = list(range(len(vectors)))
-    if indexing == "xy":
-        dims[:2] = dims[1::-1]
-    shape = tuple([vectors[dim].numel() for dim in dims])
-    lines = [resized((1,) * len(dims), dim, shape[dim]) for dim in dims]
-    return tuple([_expand(_reshape(*pair), shape) for pair in zip(vectors, lines, strict=True)])
+    return _spread(vectors, indexing == "xy")
 
 
 @operator()
@@ -156,7 +173,20 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     vectors = _vectors("cartesian_prod", tensors, 1)
     shape = (math.prod(map(len, vectors)), len(vectors))
     check_fits("cartesian_prod", shape, vectors[0].dtype)
-    return stack(meshgrid(*vectors), -1).reshape(shape) if len(vectors) > 1 else vectors[0]
+    return _reshape(stack(_spread(vectors, False), -1), shape) if len(vectors) > 1 else vectors[0]
+
+
+@table
+def _choices(size: int, r: int, with_replacement: bool) -> Array:
+    # Choices with replacement are those from a longer vector, less each one's position in the row.
+    pool = size + (r - 1 if with_replacement else 0)
+    check_fits("combinations", (math.comb(pool, r), r), dtypes.int64)
+    columns = [np.arange(pool - r + 1, dtype=np.int64)]
+    for position in range(1, r):
+        options = pool - r + position - columns[-1]
+        firsts = (columns[-1] + 1 + options - options.cumsum()).repeat(options)
+        columns = [*[x.repeat(options) for x in columns], firsts + np.arange(len(firsts))]
+    return np.stack([x - i if with_replacement else x for i, x in enumerate(columns)], 1)
 
 
 @operator()
@@ -165,14 +195,4 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     (vector,), (r,) = _vectors("combinations", [input], 1), as_shape("combinations", r)
     if not r:
         return vector[:0].clone()
-    # Choices with replacement are those from a longer vector, less each one's position in the row.
-    pool = len(vector) + (r - 1 if with_replacement else 0)
-    check_fits("combinations", (math.comb(pool, r), r), dtypes.int64)
-    rows = np.arange(pool - r + 1, dtype=np.int64)[:, None]
-    for position in range(1, r):
-        options = pool - r + position - rows[:, -1]
-        rows = rows.repeat(options, 0)
-        ranks = np.arange(len(rows)) - (options.cumsum() - options).repeat(options)
-        rows = np.column_stack([rows, rows[:, -1] + 1 + ranks])
-    index = constant(rows - np.arange(r) * with_replacement)
-    return vector[index]
+    return vector[_choices(len(vector), r, bool(with_replacement))]
