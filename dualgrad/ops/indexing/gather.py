@@ -15,6 +15,7 @@ from dualgrad.core.modes import current_mode
 from dualgrad.core.shapes import broadcast, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
+from dualgrad.native.copies import copied
 from dualgrad.ops.families import ALONG_DIMS, MOVING, Pointwise
 from dualgrad.ops.indexing import kernels
 from dualgrad.ops.keywords import numpy_keywords
@@ -57,7 +58,7 @@ def take_along(input: Array, index: Array, dim: int) -> Array:
 @primitive(MOVING)
 def put_along(input: Array, index: Array, values: Array, dim: int) -> Array:
     """A copy with `values`, shaped like `take_along`'s result, written in. The last write wins."""
-    return kernels.update(input.copy(), index, values, dim, "put")
+    return kernels.update(copied(input, "C"), index, values, dim, "put")
 
 
 @primitive(ALONG_DIMS)
@@ -66,13 +67,13 @@ def add_along(input: Array, index: Array, values: Array, dim: int) -> Array:
     if wide := dtypes.WIDER.get(input.dtype):  # A backward pass on arrays skips the family.
         total = kernels.update(input.astype(wide, "C"), index, values.astype(wide), dim, "sum")
         return total.astype(input.dtype)
-    return kernels.update(input.copy(), index, values, dim, "sum")
+    return kernels.update(copied(input, "C"), index, values, dim, "sum")
 
 
 @primitive(ALONG_DIMS)
 def reduce_along(input: Array, index: Array, values: Array, dim: int, combine: str) -> Array:
     """Like `add_along`, combining by "prod", "amax" or "amin"."""
-    return kernels.update(input.copy(), index, values, dim, combine)
+    return kernels.update(copied(input, "C"), index, values, dim, combine)
 
 
 def slice_index(name: str, index: Tensor, shape: Shape, dim: int, negative: bool = False) -> Tensor:
