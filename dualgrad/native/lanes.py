@@ -15,12 +15,13 @@ import numpy as np
 from dualgrad.core.storage import address
 from dualgrad.core.types import Array
 from dualgrad.native import jit
-from dualgrad.native.ir import Value, scalar_of
+from dualgrad.native.ir import SCALARS, Value, scalar_of
 from dualgrad.native.kernel import Kernel
 from dualgrad.native.rows import Blocks, Operand, Role, over_rows
 
 #: A kernel is called on this many elements at a time.
 _STRETCH = 1024
+_DTYPES = {scalar: np.dtype(name) for name, scalar in SCALARS.items()}
 #: From the arguments, and the function for those of another kind, to a native function.
 Linker = Callable[[Sequence[Operand], Callable[..., Any]], Callable[..., Any]]
 
@@ -43,12 +44,10 @@ def _on_any_arrays(link: Linker) -> Callable[..., Array]:
             return result
         # Native code takes no NumPy scalars, no empty arrays, and not every number of dimensions.
         wide = np.broadcast_arrays(*arrays)
-        if not wide[0].size:
-            return np.empty(wide[0].shape, wide[0].dtype)
-        result = run(*[np.array(x.ravel(), x.dtype.type) for x in wide])
+        result = run(*[x.flatten() if x.size else np.zeros(1, x.dtype) for x in wide])
         if result is None:
             raise MemoryError("a native kernel could not allocate its scratch memory")
-        return result.reshape(wide[0].shape)
+        return result[: wide[0].size].reshape(wide[0].shape)
 
     run: Callable[..., Any] = extend
     return call
@@ -58,13 +57,14 @@ def _on_any_arrays(link: Linker) -> Callable[..., Array]:
 def lanewise(write: Callable[..., Value], cost: int, *options: Hashable) -> Callable[..., Array]:
     """`write(*values, *options)` as a function of arrays that broadcast.
 
-    The result has the dtype of the first. `cost` is as in `elementwise.cost_of`.
+    `cost` is as in `elementwise.cost_of`.
     """
 
     def link(arguments: Sequence[Operand], otherwise: Callable[..., Any]) -> Callable[..., Any]:
         code, target, kinds = Kernel(), jit.host(), [scalar_of(x.dtype) for x in arguments]
         *sources, result = (code.table.word(i, "ptr") for i in range(len(arguments) + 1))
         lanes = 2 * target.lanes(kinds[0])
+        found: list[Value] = []
 
         def unit(number: Value) -> None:
             values = [
@@ -73,12 +73,13 @@ def lanewise(write: Callable[..., Value], cost: int, *options: Hashable) -> Call
                 else source.load(kind)
                 for source, kind, argument in zip(sources, kinds, arguments, strict=True)
             ]
-            result.at(kinds[0], number * lanes).store(write(*values, *options).splat(lanes))
+            found.append(value := write(*values, *options).splat(lanes))
+            result.at(value.scalar, number * lanes).store(value)
 
         code.loop(code.start, code.stop, unit)
         code.ret(0)
         (kernel,) = jit.compile_functions([code], target)
-        operands = [*arguments, Operand(Role.RESULT, arguments[0].dtype, ())]
+        operands = [*arguments, Operand(Role.RESULT, _DTYPES[found[0].scalar], ())]
         blocks = Blocks(lanes, _STRETCH // lanes, cost, broadcasts=True, is_pointwise=True)
         return over_rows(kernel, operands, 1, blocks, otherwise)
 

@@ -55,6 +55,12 @@ def as_bits(x: Value) -> Value:
     return x.convert("bitcast", _FORMATS[x.scalar].integer)
 
 
+def packed(first: Value, second: Value) -> Value:
+    """Two singles as one word, in which they follow each other in memory."""
+    low, high = (as_bits(x).convert("zext", "i64") for x in (first, second))
+    return low | (high << 32)
+
+
 def in_double(function: Callable[..., Value], *args: Value) -> Value:
     """A function of doubles, on singles or doubles."""
     if args[0].scalar == "double":

@@ -220,3 +220,24 @@ def test_heaviside_has_a_derivative_by_its_values_alone():
     x = doubles([-1, 0, 1]).requires_grad_()
     assert not dg.heaviside(x, x.detach()).requires_grad
     assert dg.autograd.grad(dg.heaviside(x, x).sum(), x)[0].tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: x.addcmul(y, y, value=0.1),
+        lambda x, y: x.addcdiv(y, y + 1, value=3),
+        lambda x, y: x.lerp(y, 0.999),
+        lambda x, y: x.add(y, alpha=0.1),
+        lambda x, y: dg.rsub(x, y, alpha=3),
+        lambda x, y: x.frac(),
+    ],
+)
+def test_one_pass_gives_the_recorded_bits_and_the_tape_saves_no_addend(function):
+    source, y = dg.randn(99, requires_grad=True), dg.rand(99)
+    x = source * 5
+    recorded = function(x, y)
+    assert function(x.detach(), y).equal(recorded)
+    x.zero_()
+    recorded.sum().backward()
+    assert source.grad.ne(0).all()

@@ -7,8 +7,11 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand, Scalar
+from dualgrad.native.lanes import lanewise
+from dualgrad.native.vector_math import packed
 from dualgrad.ops import promotion
 from dualgrad.ops.families import ANY_NUMBER, INEXACT, SIGNED, Pointwise
+from dualgrad.ops.pointwise.natively import one_pass
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator, primitive
 
 
@@ -24,31 +27,52 @@ def _sub(input: Array, other: Array) -> Array:
     return input - other
 
 
-def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar) -> tuple[Operand, Operand]:
-    if type(alpha) is int and alpha == 1:
-        return input, other
-    input, other = promotion.promote(name, input, other)
-    if promotion.common_dtype([input, alpha]) is not input.dtype and input.dtype.category:
-        raise RuntimeError(f"{name}: alpha={alpha} does not fit operands of {input.dtype}")
-    return input, mul(other, promotion.convert(alpha, other.dtype))
+@one_pass
+def _add_times(input: Tensor, other: Tensor, alpha: Operand) -> Tensor:
+    return _add(input, mul(other, promotion.convert(alpha, other.dtype)))
+
+
+@one_pass
+def _sub_times(input: Tensor, other: Tensor, alpha: Operand) -> Tensor:
+    return _sub(input, mul(other, promotion.convert(alpha, other.dtype)))
+
+
+def _fitting(name: str, input: Operand, other: Operand, alpha: Scalar) -> list[Tensor]:
+    """The operands in one dtype, which `alpha` must fit."""
+    operands = promotion.promote(name, input, other)
+    dtype = operands[0].dtype
+    is_plain = type(alpha) is int or (type(alpha) is float and dtype.is_inexact)
+    if (
+        not is_plain
+        and dtype.category
+        and promotion.common_dtype([operands[0], alpha]) is not dtype
+    ):
+        raise RuntimeError(f"{name}: alpha={alpha} does not fit operands of {dtype}")
+    return operands
 
 
 @operator(ELEMENTWISE | FOREACH)
 def add(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
     """`input + alpha * other`."""
-    return _add(*_scaled("add", input, other, alpha))
+    if type(alpha) is int and alpha == 1:
+        return _add(input, other)
+    return _add_times(*_fitting("add", input, other, alpha), alpha)
 
 
 @operator(ELEMENTWISE | FOREACH, names="sub subtract")
 def sub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
     """`input - alpha * other`."""
-    return _sub(*_scaled("sub", input, other, alpha))
+    if type(alpha) is int and alpha == 1:
+        return _sub(input, other)
+    return _sub_times(*_fitting("sub", input, other, alpha), alpha)
 
 
 @operator()
 def rsub(input: Operand, other: Operand, *, alpha: Scalar = 1) -> Tensor:
     """`other - alpha * input`."""
-    return _sub(*_scaled("rsub", other, input, alpha))
+    if type(alpha) is int and alpha == 1:
+        return _sub(other, input)
+    return _sub_times(*_fitting("rsub", other, input, alpha), alpha)
 
 
 @operator(ELEMENTWISE | FOREACH, names="mul multiply", symbol="mul")
@@ -204,6 +228,8 @@ def reciprocal(input: Tensor) -> Tensor:
 @primitive(Pointwise("f"))
 def complex(real: Array, imag: Array) -> Array:
     """Complex numbers from their real and imaginary parts."""
+    if real.dtype == np.float32:
+        return lanewise(packed, 4)(real, imag).view(np.complex64)
     result = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
     result.real, result.imag = real, imag
     return result

@@ -8,6 +8,7 @@ from dualgrad.core.types import Operand
 from dualgrad.ops.pointwise.arithmetic import mul
 from dualgrad.ops.pointwise.comparison import lt, where
 from dualgrad.ops.pointwise.logic import isnan
+from dualgrad.ops.pointwise.natively import one_pass
 from dualgrad.ops.promotion import as_operand, promote, same_dtype
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, METHOD, OUT, operator
 
@@ -16,14 +17,35 @@ def _times(value: Operand, tensor: Tensor) -> Tensor:
     return tensor if type(value) is int and value == 1 else mul(tensor, value)
 
 
+@one_pass
+def _add_product(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Operand) -> Tensor:
+    return input + _times(value, tensor1) * tensor2
+
+
+@one_pass
+def _add_quotient(input: Tensor, tensor1: Tensor, tensor2: Tensor, value: Operand) -> Tensor:
+    return input + _times(value, tensor1) / tensor2
+
+
+@one_pass
+def _add_span(origin: Tensor, start: Tensor, end: Tensor, share: Operand) -> Tensor:
+    return origin + (end - start) * share
+
+
+@one_pass
+def _from_the_nearer_end(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    near = weight.abs() < 0.5
+    return where(near, start, end) + (end - start) * where(near, weight, weight - 1)
+
+
 @operator(ELEMENTWISE)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    if not input.dtype is tensor1.dtype is tensor2.dtype:
+    if not input._data.dtype is tensor1._data.dtype is tensor2._data.dtype:
         input, tensor1, tensor2 = promote("addcmul", input, tensor1, tensor2)
     if isinstance(value, float) and not input.dtype.is_inexact:
         value = int(value)
-    return input + _times(value, tensor1) * tensor2
+    return _add_product(input, tensor1, tensor2, value)
 
 
 @operator(ELEMENTWISE)
@@ -33,9 +55,9 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
         raise RuntimeError(
             f"addcdiv: cannot divide {tensor1.dtype} by {tensor2.dtype}; convert one with .float()"
         )
-    if not input.dtype is tensor1.dtype is tensor2.dtype:
+    if not input._data.dtype is tensor1._data.dtype is tensor2._data.dtype:
         input, tensor1, tensor2 = promote("addcdiv", input, tensor1, tensor2)
-    return input + _times(value, tensor1) / tensor2
+    return _add_quotient(input, tensor1, tensor2, value)
 
 
 @operator(ELEMENTWISE | FOREACH)
@@ -44,14 +66,12 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     same_dtype("lerp", input, end)
     if not input.dtype.is_inexact:
         raise NotImplementedError(f"lerp is not defined for {input.dtype}; use .float()")
-    span = end - input
     if not isinstance(weight, Tensor):
-        return input + span * weight if abs(weight) < 0.5 else end + span * (weight - 1)
+        origin, share = (input, weight) if abs(weight) < 0.5 else (end, weight - 1)
+        return _add_span(origin, input, end, share)
     if weight.ndim:
         same_dtype("lerp", input, weight)
-    weight = weight.to(input.dtype)
-    near = weight.abs() < 0.5
-    return where(near, input, end) + span * where(near, weight, weight - 1)
+    return _from_the_nearer_end(input, end, weight.to(input.dtype))
 
 
 def _or_nan(beyond: Tensor, bound: Operand) -> Tensor:
@@ -65,8 +85,8 @@ def _bound(input: Tensor, given: Operand | None) -> Operand | None:
     """Native code takes a Python float as an input, but would be made anew for any other number."""
     if given is None or type(given) is float:
         return given
-    bound = as_operand("clamp", given)
-    return float(bound) if type(bound) is int and input.is_floating_point() else bound
+    bound = given if type(given) is int else as_operand("clamp", given)
+    return float(bound) if type(bound) is int and input.dtype.is_floating_point else bound
 
 
 @fused()

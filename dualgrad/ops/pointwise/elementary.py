@@ -133,19 +133,20 @@ def _logaddexp2(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _times_logarithm(
-    name: str, weight: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor], pole: int
+    name: str, weight: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor]
 ) -> Tensor:
     weight, other = promote(name, weight, other, to_inexact=True)
     if weight.is_complex():
         raise NotImplementedError(f"{name} is not defined for {weight.dtype}; use real operands")
-    return _weighted_logarithm(weight, other, logarithm, pole)
+    return _weighted_logarithm(weight, other, logarithm)
 
 
 @fused()
 def _weighted_logarithm(
-    input: Tensor, other: Tensor, logarithm: Callable[[Tensor], Tensor], pole: int
+    input: Tensor, other: Tensor, logarithm: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """Under a zero weight, an argument with no finite logarithm gives way to one whose is 0."""
+    pole = 0 if logarithm is log else -1
     ignored = (input == 0) & ((other <= pole) | (other == math.inf))
     return input * logarithm(where(ignored, pole + 1, other))
 
@@ -153,13 +154,13 @@ def _weighted_logarithm(
 @operator(ELEMENTWISE, names="xlogy special.xlogy")
 def xlogy(input: Operand, other: Operand) -> Tensor:
     """`input * log(other)`, and 0 where `input` is 0 and `other` is not NaN."""
-    return _times_logarithm("xlogy", input, other, log, 0)
+    return _times_logarithm("xlogy", input, other, log)
 
 
 @operator(OUT, names="special.xlog1py")
 def xlog1py(input: Operand, other: Operand) -> Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0 and `other` is not NaN."""
-    return _times_logarithm("xlog1py", input, other, log1p, -1)
+    return _times_logarithm("xlog1py", input, other, log1p)
 
 
 @operator(ELEMENTWISE)

@@ -67,11 +67,12 @@ def _binary_exponent(input: Array) -> Array:
 
 
 @fused()
-def _mantissa(input: Tensor, exponent: Tensor) -> Tensor:
-    """In two steps, since the whole power of 2 may be out of range."""
+def _decomposed(input: Tensor) -> tuple[Tensor, Tensor]:
+    """Scales in two steps, since the whole power of 2 may be out of range."""
+    exponent = _binary_exponent(input)
     power = -exponent.to(input.dtype)
     half = (power / 2).floor()
-    return input * half.exp2() * (power - half).exp2()
+    return input * half.exp2() * (power - half).exp2(), exponent
 
 
 class Decomposed(NamedTuple):
@@ -86,8 +87,7 @@ def frexp(input: Tensor) -> Decomposed:
     """Each element as `mantissa * 2 ** exponent`, with a mantissa from 0.5 up to 1 in size."""
     if not input.is_floating_point():
         raise RuntimeError(f"frexp is not defined for {input.dtype}; use .float()")
-    exponent = _binary_exponent(input)
-    return Decomposed(_mantissa(input, exponent), exponent)
+    return Decomposed(*_decomposed(input))
 
 
 @operator(ELEMENTWISE)

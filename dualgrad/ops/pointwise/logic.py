@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.ops.pointwise.comparison import eq, ne
 from dualgrad.ops.promotion import same_dtype
@@ -16,18 +17,21 @@ def _truth(input: Tensor) -> Tensor:
 
 
 @operator(ELEMENTWISE)
+@fused()
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Where both elements are nonzero."""
     return _truth(input) & _truth(other)
 
 
 @operator(ELEMENTWISE)
+@fused()
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Where either element is nonzero."""
     return _truth(input) | _truth(other)
 
 
 @operator(ELEMENTWISE)
+@fused()
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Where just one of the elements is nonzero."""
     return _truth(input) ^ _truth(other)
@@ -46,6 +50,7 @@ def isnan(input: Tensor) -> Tensor:
 
 
 @operator(METHOD)
+@fused()
 def isinf(input: Tensor) -> Tensor:
     """Where the element, or either of its parts, is infinite."""
     if input.is_complex():
@@ -54,6 +59,7 @@ def isinf(input: Tensor) -> Tensor:
 
 
 @operator(METHOD)
+@fused()
 def isfinite(input: Tensor) -> Tensor:
     """Where the element is neither infinite nor NaN."""
     if input.is_complex():
@@ -97,6 +103,11 @@ def isclose(
     same_dtype("isclose", input, other)
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: tolerances cannot be negative, got rtol={rtol}, atol={atol}")
+    return _close(input, other, rtol, atol, equal_nan)
+
+
+@fused()
+def _close(input: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
     close = input == other
     if equal_nan:
         close = close | (isnan(input) & isnan(other))

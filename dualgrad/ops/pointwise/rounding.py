@@ -11,6 +11,7 @@ from dualgrad.core.types import Array, Operand
 from dualgrad.ops.families import REAL
 from dualgrad.ops.pointwise.arithmetic import true_divide
 from dualgrad.ops.pointwise.comparison import where
+from dualgrad.ops.pointwise.natively import one_pass
 from dualgrad.ops.promotion import promote
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, operator, primitive
 
@@ -59,12 +60,17 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return where(scaled.abs() == math.inf, input.detach(), rounded)
 
 
+@one_pass
+def _fraction(input: Tensor) -> Tensor:
+    return input - trunc(input.detach())
+
+
 @operator(ELEMENTWISE | FOREACH)
 def frac(input: Tensor) -> Tensor:
     """What `trunc` leaves over, which has the element's sign."""
     if not input.is_floating_point():
         raise NotImplementedError(f"frac is not defined for {input.dtype}; use .float()")
-    return input - trunc(input)
+    return _fraction(input)
 
 
 def _refuse_zero(name: str, divisor: Array) -> None:

@@ -112,13 +112,18 @@ def angle(input: Tensor) -> Tensor:
     return minimum(relu(0 - input), 1).ceil() * math.pi
 
 
+@fused()
+def _cartesian(size: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
+    return size * cos(angle), size * sin(angle)
+
+
 @operator(OUT)
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """Complex numbers from their magnitudes and arguments."""
     same_dtype("polar", abs, angle)
     if not abs.is_floating_point():
         raise RuntimeError(f"polar: needs floating-point operands, got {abs.dtype}; use .float()")
-    return complex(abs * cos(angle), abs * sin(angle))
+    return complex(*_cartesian(abs, angle))
 
 
 def _rescaled_angle(name: str, input: Tensor, factor: float) -> Tensor:

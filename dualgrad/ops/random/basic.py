@@ -18,7 +18,7 @@ from dualgrad.native.elementwise import cast
 from dualgrad.native.ir import Value
 from dualgrad.native.lanes import lanewise
 from dualgrad.native.vector_angles import sin_and_cos_of_turn
-from dualgrad.native.vector_math import as_bits, log
+from dualgrad.native.vector_math import log, packed
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.factories import Options, make
 from dualgrad.ops.random.draws import Law, draw, integer_limits
@@ -49,8 +49,7 @@ def _normal_pair(word: Value) -> Value:
     uniform = cast(high, "float") * 2.0**-20 + (cast(low, "float") + 0.5) * 2.0**-40
     radius = (-2 * log(uniform)).intrinsic("sqrt")
     parts = sin_and_cos_of_turn((word.convert("trunc", "i32") << 8) | 0x80)
-    first, second = (as_bits(radius * part).convert("zext", "i64") for part in parts)
-    return first | (second << 32)
+    return packed(*(radius * part for part in parts))
 
 
 def normal_law(source: np.random.Generator, shape: Shape, dtype: DType) -> Array:
