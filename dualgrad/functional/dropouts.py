@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from dualgrad.core import dtypes
+from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
-from dualgrad.core.types import Shape
+from dualgrad.core.types import DType, Shape
 from dualgrad.functional.activations import SELU_ALPHA, SELU_SCALE
 from dualgrad.functional.common import in_place
 from dualgrad.ops.creation.factories import ones
@@ -30,25 +31,30 @@ def check_probability(name: str, p: float, error: type[Exception] = ValueError) 
         raise error(f"{name}: the probability of dropping must be from 0 to 1, got {p}")
 
 
-def _kept(name: str, input: Tensor, p: float, shape: Shape) -> Tensor:
-    """A mask, each element of which is false with probability `p`."""
+def _draws(name: str, input: Tensor, shape: Shape) -> Tensor:
+    """An element is dropped where its draw is below the probability."""
     if not input.dtype.is_inexact:
         raise RuntimeError(
             f"{name}: expected floating-point numbers, got {input.dtype}; use .float()"
         )
-    return rand(shape, dtype=dtypes.float32) >= p
+    return rand(shape, dtype=dtypes.float32)
 
 
-def _zeroed(input: Tensor, kept: Tensor, p: float) -> Tensor:
+@fused()
+def _factors(draws: Tensor, p: float, dtype: DType) -> Tensor:
+    return (draws >= p).to(dtype) * (1 / (1 - p) if p < 1 else 0)
+
+
+def _zeroed(input: Tensor, draws: Tensor, p: float) -> Tensor:
     """Drops to zero, and keeps the mean."""
-    return input * (kept.to(input.dtype) * (1 / (1 - p) if p < 1 else 0))
+    return input * _factors(draws, p, input.dtype)
 
 
-def _saturated(input: Tensor, kept: Tensor, p: float) -> Tensor:
+def _saturated(input: Tensor, draws: Tensor, p: float) -> Tensor:
     """Drops to the least value of `selu`, and keeps a mean of 0 and a variance of 1."""
     floor = -SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * floor**2)) ** -0.5 if p < 1 else 0
-    return (where(kept, input, floor) - p * floor) * scale
+    return (where(draws >= p, input, floor) - p * floor) * scale
 
 
 def _drop(
@@ -69,7 +75,7 @@ def _drop(
         if len(shape) < leading:
             raise RuntimeError(f"{name}: needs an input with channels, got the shape {shape}")
         shape = shape[:leading] + (1,) * (len(shape) - leading)
-    return (in_place(rule) if inplace else rule)(input, _kept(name, input, p, shape), p)
+    return (in_place(rule) if inplace else rule)(input, _draws(name, input, shape), p)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -142,5 +148,5 @@ def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor,
     check_probability("native_dropout", p, RuntimeError)
     if not (train is None or train):
         return input.clone(), ones(input.shape, dtype=dtypes.bool_)
-    kept = _kept("native_dropout", input, p, input._data.shape)
-    return _zeroed(input, kept, p), kept
+    draws = _draws("native_dropout", input, input._data.shape)
+    return _zeroed(input, draws, p), draws >= p

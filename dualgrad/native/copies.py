@@ -18,6 +18,8 @@ from dualgrad.native.walks import MAX_DIMS
 SMALL = 4096
 #: The elements in a unit of work, and the side of one that transposes.
 UNIT, SIDE = 2048, 32
+#: An axis that is shorter does not make the innermost loop.
+SHORT = 8
 
 _KERNEL, _DTYPE, _ITEM = range(3)
 # A job: these words, and then the axes from the innermost out.
@@ -98,8 +100,12 @@ def _entry() -> arrays.Builtin:
     is_scattered = across.reads.intrinsic("smax", -across.reads) > item
     code.each(2, count, bring_second)
     down = _axis(job, 1)
+    with code.when(is_short := (across.extent < SHORT) & (down.extent > across.extent)):
+        _set_axis(job, 0, down)
+        _set_axis(job, 1, across)
     width = (is_scattered & down.reads.equals(item)).select(item * 0 + SIDE, UNIT)
-    width = width.intrinsic("smin", across.extent)
+    across, down = _axis(job, 0), _axis(job, 1)
+    width = is_short.select(UNIT // SHORT, width).intrinsic("smin", across.extent)
     height = code.constant("i64", UNIT) // width
     for word, value in enumerate((target.data(), source.data(), count, width, height)):
         job.set_word(word, value)

@@ -108,8 +108,6 @@ def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda x, *others: x.intrinsic(name, *others)
 
 
-#: The names whose code only goes lane by lane through the C library, whatever the dtype.
-LIBM: list[str] = []
 _ELEMENTARY = "exp expm1 exp2 log log1p log2 log10 pow sigmoid erf erfc bell hypot nextafter fmod"
 _ELEMENTARY += " sinh cosh tanh asinh acosh atanh binary_exponent"
 _CIRCULAR = "sin cos tan asin acos atan atan2"

@@ -11,6 +11,7 @@ from scipy import stats
 import dualgrad as dg
 from dualgrad.autograd.formulas.sampling import gamma_draw_slope
 from dualgrad.native.lanes import lanewise
+from dualgrad.ops.random import counted
 from dualgrad.ops.random.basic import _normal_pair
 from tests.helpers import assert_close, doubles, leaf
 
@@ -305,3 +306,43 @@ def test_bad_parameters_raise_and_change_nothing(call, message):
     with pytest.raises(RuntimeError, match=message):
         call(x)
     assert x.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("words", "want"),
+    [
+        ((0, 0, 0, 0), 0x6B200159),
+        ((0xFFFFFFFF,) * 4, 0x1CB996FC),
+        ((0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344), 0xC4923A9C),
+    ],
+)
+def test_threefry_gives_the_known_answers_of_random123(words, want):
+    arrays = [np.full(20, word, np.uint32).view(np.int32) for word in words]
+    for got in (counted._first_word(*arrays), counted._threefry(*map(dg.tensor, arrays)).numpy()):
+        assert set(got.view(np.uint32).tolist()) == {want}
+
+
+@pytest.mark.parametrize("shape", [(40_000,), (200, 300), (9000, 2, 2), (3, 5, 70, 40)])
+def test_many_uniform_singles(shape):
+    assert counted.suits(shape, dg.float32)
+    first, second = (dg.rand(shape).numpy() for _ in range(2))
+    assert (first.shape, first.dtype, first.flags.c_contiguous) == (shape, np.float32, True)
+    assert 0 <= first.min() < first.max() < 1
+    assert stats.kstest(first.ravel(), "uniform").pvalue > SIGNIFICANCE
+    neighbours = [np.roll(first, 1, axis) for axis in range(first.ndim) if shape[axis] > 2]
+    for other in (second, *neighbours):
+        assert stats.pearsonr(first.ravel(), other.ravel()).pvalue > SIGNIFICANCE
+
+
+def test_many_uniform_singles_under_transforms():
+    def noisy(x):
+        return dg.nn.functional.dropout(x, 0.3)
+
+    x, compiled, found = dg.ones(2, 200, 200), dg.compile(noisy, fullgraph=True), []
+    for function in (noisy, compiled):
+        dg.manual_seed(5)
+        found.append([function(x) for _ in range(3)])
+    assert_close(*found, 0)
+    assert not dg.equal(*found[0][:2])
+    assert dg.equal(*dg.vmap(noisy, randomness="same")(x))
+    assert not dg.equal(*dg.vmap(noisy, randomness="different")(x))

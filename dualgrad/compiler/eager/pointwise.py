@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dualgrad.compiler.graph import Node, reachable
-from dualgrad.native.elementwise import FUNCTIONS, LIBM, cast, cost_of
+from dualgrad.native.elementwise import FUNCTIONS, cast, cost_of
 from dualgrad.native.ir import Value, scalar_of
 from dualgrad.native.kernel import Kernel, Target
 
@@ -37,8 +37,6 @@ def emit_map(
     if not all(map(_is_pointwise, nodes)):
         return None
     names = [node.params[0] for node in nodes if node.op == "map"]
-    if len(names) == 1 and names[0] in LIBM:  # With nothing to fuse, NumPy's kernel is no slower.
-        return None
     code, work = Kernel(), sum(map(cost_of, names))
     native = min(target.lanes(scalar_of(node.dtype)) for node in nodes)
     # Several registers at once hide the latency of a chain of dependent instructions.

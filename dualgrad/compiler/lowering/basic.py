@@ -35,6 +35,20 @@ def _reduction(name: str) -> Rule:
 RULES.update(sum=_reduction("add"), amax=_reduction("maximum"), amin=_reduction("minimum"))
 
 
+@rule("count_nonzero")
+def _count_nonzero(graph: Graph, shape: Shape, input: Node, dims: Any, keepdim: bool) -> Node:
+    flags = graph.map("cast", input, dtype=np.dtype(bool))
+    ones = graph.map("cast", flags, dtype=np.dtype(np.int64))
+    return graph.reshape(graph.reduce("add", ones, dims), shape)
+
+
+@rule("nansum")
+def _nansum(graph: Graph, shape: Shape, input: Node, dims: Any, keepdim: bool) -> Node:
+    counts = graph.map("eq", input, input, dtype=np.dtype(bool))
+    terms = graph.map("where", counts, input, graph.fill(0, (), input.dtype))
+    return graph.reshape(graph.reduce("add", terms, dims), shape)
+
+
 def _position(name: str) -> Rule:
     def find(graph: Graph, shape: Shape, input: Node, dim: int, keepdim: bool) -> Node:
         """The least index at which the extreme value, or a NaN, stands."""

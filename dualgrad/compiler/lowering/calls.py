@@ -93,7 +93,9 @@ def _native(
     if primitive.name in RULES:
         operands = (args,) if primitive.variadic else args
         return RULES[primitive.name](graph, result.shape, *operands, *params)
-    if isinstance(primitive.family, Pointwise) and is_native(primitive.name, args[-1].dtype):
+    if isinstance(primitive.family, Pointwise) and is_native(
+        primitive.name, args[-1].dtype, params
+    ):
         node = graph.map(primitive.name, *args, params=params, dtype=result.dtype)
         if primitive.name in CHECKS:
             graph.effects.append(node)

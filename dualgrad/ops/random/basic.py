@@ -21,6 +21,7 @@ from dualgrad.native.vector_angles import sin_and_cos_of_turn
 from dualgrad.native.vector_math import log, packed
 from dualgrad.ops import promotion
 from dualgrad.ops.creation.factories import Options, make
+from dualgrad.ops.random import counted
 from dualgrad.ops.random.draws import Law, draw, integer_limits
 from dualgrad.ops.registry import OUT, operator
 
@@ -93,6 +94,8 @@ def _floats(
     if options:
         return make(name, lambda d: _floats(name, law, shape, d, generator, {}), dtype, options)
     check_inexact(name, dtype)
+    if law is uniform_law and counted.suits(shape, dtype):
+        return counted.uniform_singles(name, shape, generator)
     return draw(name, law, shape, dtype, generator)
 
 
