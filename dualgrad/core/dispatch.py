@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from dualgrad.core.aliasing import mark_view, refresh
 from dualgrad.core.codegen import define, function_source, tuple_source
-from dualgrad.core.modes import Mode, current_mode, observer, quiet, reset_mode, set_mode
+from dualgrad.core.modes import Mode, current_mode, observer, quiet, reset_mode, set_mode, unwatched
 from dualgrad.core.primitive import PRIMITIVES, Params, Primitive
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 
@@ -78,7 +79,11 @@ def entry_point(primitive: Primitive) -> Callable[..., Any]:
         function.__code__ = define("call", _entry_source(primitive), namespace).__code__
         return function
 
-    namespace = {"primitive": primitive, "specialise": specialise, "__name__": __name__}
+    namespace = {
+        "primitive": primitive,
+        "specialise": partial(unwatched, specialise),
+        "__name__": __name__,
+    }
     function = primitive.call = FunctionType(_first_call.__code__, namespace, primitive.name)
     function.__qualname__ = primitive.name
     return function

@@ -10,9 +10,10 @@ runs kernels and records the ordinary tape.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from dualgrad.core.primitive import Primitive
     from dualgrad.core.tensor import Tensor
     from dualgrad.core.types import Array
+
+T = TypeVar("T")
 
 _ignoring_errors = Context()
 _ignoring_errors.run(np.seterr, all="ignore")
@@ -134,6 +137,22 @@ _slot = ContextVar("dualgrad mode", default=EAGER.mode(True, False, False))  # n
 current_mode, set_mode, reset_mode = _slot.get, _slot.set, _slot.reset
 #: If set, `observer(level, *arguments)` is called in place of each `level.apply(*arguments)`.
 observer: ContextVar[Callable[..., Any] | None] = ContextVar("dualgrad observer", default=None)
+
+
+class Watcher:
+    """An object whose method is the profiling hook while a function is traced."""
+
+
+def unwatched(function: Callable[..., T], *args: Any) -> T:
+    """Call something that sets dualgrad up, which a trace's hook would slow several times."""
+    hook = sys.getprofile()
+    if not isinstance(getattr(hook, "__self__", None), Watcher):
+        return function(*args)
+    try:
+        sys.setprofile(None)
+        return function(*args)
+    finally:
+        sys.setprofile(hook)
 
 
 class using:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualgrad.core.modes import Ground, quiet
+from dualgrad.core.modes import Ground, quiet, unwatched
 from dualgrad.core.rows import Fused, Rows, Split, compiler
 from dualgrad.core.tensor import Tensor, storage_of, wrap
 from dualgrad.core.types import Array
@@ -105,7 +105,7 @@ class Primitive:
         """The derivative, read from the table at first use."""
         from dualgrad.autograd.formula_rule import rule_for
 
-        return rule_for(self)
+        return unwatched(rule_for, self)
 
     @cached_property
     def fused(self) -> Fused | None:

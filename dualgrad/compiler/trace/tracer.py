@@ -22,7 +22,7 @@ from dualgrad.compiler.trace.origin import users_line
 from dualgrad.compiler.trace.source import Source
 from dualgrad.core import node as tape
 from dualgrad.core.aliasing import Chain
-from dualgrad.core.modes import Ground
+from dualgrad.core.modes import Ground, unwatched
 from dualgrad.core.primitive import Params, Primitive
 from dualgrad.core.types import Array
 from dualgrad.native.elementwise import CHECKS, NATIVE_DTYPES
@@ -76,6 +76,7 @@ class Tracer(Ground):
         #: How to undo the writes to inputs and the random draws; None after any other effect.
         self.undo: dict[Any, Callable[[], Any]] | None = {}
         self._inputs: dict[Buffer, Array] = {}
+        self._met: set[Primitive] = set()
         self._start = tape.next_order()
 
     def untraceable(self, what: str) -> None:
@@ -171,7 +172,11 @@ class Tracer(Ground):
         if primitive.family.has_effect and not self.obstacle:
             self._prepare_undo(primitive, arrays, params)
         try:
-            result = primitive.run(arrays, params)
+            if primitive in self._met or primitive.own_table:
+                result = primitive.run(arrays, params)
+            else:  # It may have a library to load, or a kernel to write.
+                self._met.add(primitive)
+                result = unwatched(primitive.run, arrays, params)
         except Exception:
             if not primitive.family.aliases:  # Whether it raises may depend on the values.
                 self.untraceable(f"catching an error of {primitive.name}")

@@ -16,8 +16,9 @@ import numpy as np
 
 from dualgrad.compiler.trace import bytecode
 from dualgrad.compiler.trace.bytecode import Habit
-from dualgrad.compiler.trace.origin import Origin, origin_of_frame
+from dualgrad.compiler.trace.origin import Origin, origin_of_frame, origin_of_module
 from dualgrad.compiler.trace.state import State
+from dualgrad.core.modes import Watcher
 
 #: Modules whose functions, or whose objects' methods, reach outside the program's variables.
 _EFFECTS = {"time", "posix", "nt", "io", "_io", "_random", "_socket", "select", "_queue"}
@@ -61,13 +62,15 @@ _collector = _Collector()
 os.register_at_fork(after_in_child=_collector.after_fork)
 
 
-class Watch:
+class Watch(Watcher):
     """Tells `State` of each piece of code before that runs."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         #: By identity, since equal code in two modules reads different globals.
         self._origins: dict[tuple[int, int], Origin] = {}
+        #: The globals of the engine's modules, whose code is nearly all that runs.
+        self._engine: set[int] = set()
         self._alive: list[object] = []
         self._noted: set[tuple[int, int]] = set()
         self._import: types.FrameType | None = None
@@ -99,6 +102,8 @@ class Watch:
         return next(changed, None)
 
     def _event(self, frame: types.FrameType, event: str, arg: Any) -> None:
+        if id(frame.f_globals) in self._engine:
+            return
         if self._import is not None:  # What a module does to set itself up is of no concern.
             self._import = None if event == "return" and frame is self._import else self._import
             return
@@ -107,6 +112,8 @@ class Watch:
         if (origin := self._origins.get(key)) is None:
             origin = self._origins[key] = origin_of_frame(frame)
             self._alive += (code, frame.f_globals)
+            if origin_of_module(str(frame.f_globals.get("__name__"))) is Origin.ENGINE:
+                self._engine.add(id(frame.f_globals))
         if origin is Origin.ENGINE:
             return
         if event == "call" and key not in self._noted:
