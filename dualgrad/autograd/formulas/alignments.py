@@ -46,7 +46,7 @@ def _arrival_shares(paths: Tensor, spoken: Tensor, skips: Tensor) -> Tensor:
 
 @fused()
 def _at_end(
-    grad: Tensor, likelihood: Tensor, frames: Tensor, length: Tensor, row: Tensor, state: Tensor
+    row: Tensor, state: Tensor, grad: Tensor, likelihood: Tensor, frames: Tensor, length: Tensor
 ) -> Tensor:
     is_end = (row == frames + 1) & (state == 2 * length)
     return where(is_end & (likelihood != -math.inf), grad, 0)
@@ -70,7 +70,7 @@ def alignment_paths_backward(
     parts = []
     if grad[0] is not None:
         each = [shaped(x, column) for x in (grad[0], likelihoods, frames, lengths)]
-        parts.append(_at_end(*each, row, iota(size)))
+        parts.append(_at_end(row, iota(size), *each))
     if grad[1] is not None:
         parts.append(cat([where(spoken, grad[1], 0), _full((count, 1, size), 0, paths.dtype)], 1))
     shares, seeds = _arrival_shares(paths, spoken, skips), sum(parts[1:], parts[0])

@@ -138,8 +138,8 @@ def cosine_embedding_loss(
             f"got {input1._data.shape}, {input2._data.shape} and {target._data.shape}"
         )
     first, second = widened(input1), widened(input2)
-    sums = [x.sum(-1) for x in (first * second, first.square(), second.square())]
-    losses = narrowed(_by_cosine(*sums, target, margin), input1)
+    dot, square1, square2 = (x.sum(-1) for x in (first * second, first.square(), second.square()))
+    losses = narrowed(_by_cosine(dot, square1, square2, target, margin), input1)
     return reduced(name, losses, reduction, size_average, reduce)
 
 

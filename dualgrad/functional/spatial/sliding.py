@@ -181,7 +181,7 @@ def convolve_input(
     margins = tuple([d * (k - 1) - p for k, _, p, d in zip(*window, strict=True)])
     if finite and max(stride) == 1 and min(margins) >= 0 and len(weight) <= shape[1]:
         # Copying the output's windows is then less work than adding up the input's.
-        mirrored = weight[..., *[slice(None, None, -1)] * len(size)]
+        mirrored = np.flip(weight, tuple(range(2, weight.ndim)))
         swapped = mirrored.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
         filters = swapped.reshape(shape[1], -1, *window.kernel)
         return PRIMITIVES["convolve"].kernel(output, filters, stride, margins, dilation, groups)

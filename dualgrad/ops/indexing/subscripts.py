@@ -151,7 +151,8 @@ def _layout(shape: Shape, dims: tuple[int, ...], grid: Shape) -> _Layout:
 
 def _picking(view: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, Tensor, _Layout]:
     """The view in the merged shape, and the one index into that."""
-    shape, dims, flat = view._data.shape, [], None
+    shape, flat = view._data.shape, None
+    dims: list[int] = []
     for first, item in tensors.items():
         if _is_mask(item):
             dims += range(first, first + item._data.ndim)
