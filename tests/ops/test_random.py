@@ -134,6 +134,24 @@ def test_normal_singles_are_finite_at_the_extreme_words():
     np.testing.assert_allclose(np.hypot(*pairs.T), [far, 0, far, 0, math.log(16) ** 0.5], 1e-6)
 
 
+@pytest.mark.parametrize(
+    ("name", "numpys"),
+    [
+        ("poisson", lambda source, x: source.poisson(x)),
+        ("_standard_gamma", lambda source, x: source.standard_gamma(x)),
+        ("binomial", lambda source, n, p: source.binomial(n.astype(int), p)),
+    ],
+)
+def test_samplers_draw_what_numpys_methods_do(name, numpys):
+    chance = dg.rand(30, 40, dtype=dg.float64).T
+    given = [chance.flip(0) * 999, chance] if name == "binomial" else [chance * 50]
+    generator = dg.Generator().manual_seed(5)
+    with pytest.raises(RuntimeError, match=f"{name}: .*, got -1"):
+        getattr(dg, name)(*given[:-1], given[-1].where(chance < 0.9, -1), generator=generator)
+    want = numpys(np.random.default_rng(5), *[x.contiguous().numpy() for x in given])
+    np.testing.assert_array_equal(getattr(dg, name)(*given, generator=generator), want)
+
+
 def test_complex_draws_have_independent_parts():
     normal, uniform = dg.randn(N, dtype=dg.cdouble), full(0, dg.cdouble).uniform_(1, 3)
     for draws, law in ((normal, stats.norm(0, 0.5**0.5)), (uniform, stats.uniform(1, 2))):

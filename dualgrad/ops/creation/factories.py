@@ -230,7 +230,9 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     def build(dtype: DType) -> Tensor:
         check_fits("eye", (rows, columns), dtype)
         if current_mode().eager or rows * columns <= 4096:  # A trace would keep a large constant.
-            made: Tensor = PRIMITIVES["constant"].call(np.eye(rows, columns, dtype=dtype.numpy))
+            array = np.zeros((rows, columns), dtype.numpy)
+            array.ravel()[: columns * columns : columns + 1] = 1
+            made: Tensor = PRIMITIVES["constant"].call(array)
             return made
         return (iota(rows)[:, None] == iota(columns)).to(dtype)
 

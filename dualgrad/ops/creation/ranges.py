@@ -14,7 +14,7 @@ from dualgrad.core.types import Array, DType, Operand
 from dualgrad.native import vector_math
 from dualgrad.native.elementwise import cast
 from dualgrad.native.ir import Value
-from dualgrad.native.loops import Strided, converted, loops, together
+from dualgrad.native.loops import Strided, Variable, converted, filled, loops, span, together
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.creation.data import constant
@@ -110,6 +110,16 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     return factors.cumprod(1) if increasing else factors.cumprod(1).flip(1)
 
 
+@loops
+def _fill_band(indices: Strided, rows: Strided, firsts: Strided, counts: Strided) -> None:
+    done = Variable(filled(0, counts))
+    for i in span(rows.shape[0]):
+        row, first, start = rows[i], firsts[i], done.value()
+        for j in span(counts[i]):
+            indices.at(0)[start + j], indices.at(1)[start + j] = row, first + j
+        done.add(counts[i])
+
+
 @table
 def _band_indices(name: str, row: int, col: int, low: int, high: int) -> Array:
     """The indices of the elements from diagonal `low` up to, but without, diagonal `high`."""
@@ -121,8 +131,8 @@ def _band_indices(name: str, row: int, col: int, low: int, high: int) -> Array:
     firsts = np.maximum(rows + low, 0)
     counts = np.maximum(np.minimum(rows + high, col) - firsts, 0)
     check_fits(name, (2, total := int(counts.sum(dtype=float))), dtypes.int64)
-    columns = np.arange(total) + (firsts + counts - counts.cumsum()).repeat(counts)
-    return np.array([rows.repeat(counts), columns])
+    _fill_band(indices := np.empty((2, total), np.int64), rows, firsts, counts)
+    return indices
 
 
 def _band(name: str, row: int, col: int, low: int, high: int, options: Options) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,18 +11,20 @@ from dualgrad.core import dtypes, shapes
 from dualgrad.core.generator import Generator, default_generator
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, DType, Shape
+from dualgrad.native.elementwise import cast
+from dualgrad.native.ir import Value
 from dualgrad.ops import promotion
 from dualgrad.ops.capacity import check_fits
 from dualgrad.ops.families import RANDOM
 from dualgrad.ops.random.basic import uniform_law
 from dualgrad.ops.random.draws import (
-    check_all,
     check_floats,
     draw,
     draw_given,
     integer_limits,
     with_zero_slope,
 )
+from dualgrad.ops.random.samplers import Call, Sampler
 from dualgrad.ops.registry import METHOD, OUT, operator, primitive
 from dualgrad.ops.shape.repeating import broadcast_tensors
 
@@ -32,7 +35,8 @@ _HIGH_RATE = 1e12
 
 
 def _bernoulli_law(source: np.random.Generator, chance: Array) -> Array:
-    check_all((chance >= 0) & (chance <= 1), chance, "bernoulli: p must lie in [0, 1]")
+    if np.count_nonzero(valid := (chance >= 0) & (chance <= 1)) < valid.size:
+        raise RuntimeError(f"bernoulli: p must lie in [0, 1], got {chance[~valid][0]}")
     return (source.random(chance.shape) < chance).astype(chance.dtype)
 
 
@@ -81,13 +85,19 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     return input.copy_(trials)
 
 
+_counted = Sampler(
+    "random_poisson",
+    lambda call, rate: call("i64", rate),
+    ((0, _HIGH_RATE, "poisson: rates cannot be negative or NaN"),),
+)
+
+
 def _poisson_law(source: np.random.Generator, rate: Array) -> Array:
-    wide = rate.astype(np.float64)
-    check_all(wide >= 0, rate, "poisson: rates cannot be negative or NaN")
-    if not np.count_nonzero(high := wide > _HIGH_RATE):
-        return np.asarray(source.poisson(wide), rate.dtype)
+    if not np.count_nonzero(high := rate > np.float64(_HIGH_RATE)):
+        return _counted(source, rate)
+    counts, wide = _counted(source, np.where(high, 0, rate)), rate.astype(np.float64)
     limit = np.rint(wide * (1 + source.standard_normal(wide.shape) / np.sqrt(wide)))
-    return np.where(high, limit, source.poisson(np.where(high, 0, wide))).astype(rate.dtype)
+    return np.where(high, limit, counts).astype(rate.dtype)
 
 
 @operator()
@@ -97,21 +107,34 @@ def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     return with_zero_slope(draw_given(_poisson_law, input, generator), input)
 
 
+def _successes(call: Call, count: Value, chance: Value) -> Value:
+    setup = count.code.stack("i64", 32)  # Room for a `binomial_t`, whose first word marks it unset.
+    setup.set_word(0, 0)
+    return call("i64", chance, cast(count, "i64"), setup)
+
+
+_binomial_law = Sampler(
+    "random_binomial",
+    _successes,
+    (
+        (0, _LARGEST_COUNT, "binomial: needs counts from 0 to 2**62"),
+        (0, 1, "binomial: needs probabilities from 0 to 1"),
+    ),
+)
+
+
 @primitive(RANDOM, differentiable=False)
 def _binomial(count: Array, prob: Array, generator: Generator) -> Array:
-    wide = count.astype(np.float64)
-    check_all(
-        (wide >= 0) & (wide <= _LARGEST_COUNT), count, "binomial: needs counts from 0 to 2**62"
-    )
-    check_all((prob >= 0) & (prob <= 1), prob, "binomial: needs probabilities from 0 to 1")
-    return np.asarray(generator.numpy.binomial(wide.astype(np.int64), prob), count.dtype)
+    return _binomial_law(generator.numpy, count, prob)
 
 
 @operator()
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
     """The number of successes in `count` trials of probability `prob`."""
     check_floats("binomial", count, prob)
-    operands = broadcast_tensors(*promotion.promote("binomial", count, prob))
+    operands: Sequence[Tensor] = promotion.promote("binomial", count, prob)
+    if count._data.shape != prob._data.shape:
+        operands = broadcast_tensors(*operands)
     return with_zero_slope(_binomial(*operands, generator or default_generator), count, prob)
 
 

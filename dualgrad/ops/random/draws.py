@@ -49,12 +49,6 @@ def draw_given(law: Law, parameter: Tensor, generator: Generator | None, *option
     return _draw_given(parameter, law, options, generator or default_generator)
 
 
-def check_all(valid: Array, values: Array, demand: str) -> None:
-    """Within a law, refuse the first of the values that is not valid."""
-    if np.count_nonzero(valid) < valid.size:
-        raise RuntimeError(f"{demand}, got {values[~valid][0]}")
-
-
 def check_floats(name: str, *tensors: Tensor) -> None:
     """Refuse integers and complex numbers."""
     for x in tensors:

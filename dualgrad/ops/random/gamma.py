@@ -22,7 +22,8 @@ from dualgrad.core.types import Array, DType
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.pointwise.natively import natively
 from dualgrad.ops.random.continuous import exponential_law
-from dualgrad.ops.random.draws import check_all, check_floats, draw, draw_given
+from dualgrad.ops.random.draws import check_floats, draw, draw_given
+from dualgrad.ops.random.samplers import Sampler
 from dualgrad.ops.registry import operator, primitive
 
 #: Below this `x`, an alternating series converges in `_TERMS` terms and cancels little.
@@ -81,13 +82,16 @@ def _unit_range(dtype: DType) -> tuple[float, float]:
     return 2.0**-24 if dtype is dtypes.float16 else info.tiny, 1 - info.eps / 2
 
 
+_any_gamma_law = Sampler(
+    "random_standard_gamma",
+    lambda call, a: call("double", a),
+    ((0, math.inf, "_standard_gamma: concentrations cannot be negative"),),
+)
+
+
 def _gamma_law(source: np.random.Generator, concentration: Array) -> Array:
-    wide, least = (
-        concentration.astype(np.float64),
-        _unit_range(dtypes.FROM_NUMPY[concentration.dtype])[0],
-    )
-    check_all(wide >= 0, wide, "_standard_gamma: concentrations cannot be negative")
-    return np.maximum(source.standard_gamma(wide), least).astype(concentration.dtype, copy=False)
+    draws = _any_gamma_law(source, concentration)
+    return np.maximum(draws, _unit_range(dtypes.FROM_NUMPY[draws.dtype])[0], out=draws)
 
 
 @operator()
@@ -97,11 +101,11 @@ def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor
     return _gamma_quantile(input, draw_given(_gamma_law, input, generator))
 
 
-def _next_gamma_law(source: np.random.Generator, concentration: Array) -> Array:
-    check_all(
-        concentration > 0, concentration, "_sample_dirichlet: concentrations must be positive"
-    )
-    return source.standard_gamma(concentration + 1)
+_next_gamma_law = Sampler(
+    "random_standard_gamma",
+    lambda call, a: call("double", a + 1),
+    ((math.ulp(0), math.inf, "_sample_dirichlet: concentrations must be positive"),),
+)
 
 
 @fused()

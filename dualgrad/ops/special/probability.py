@@ -25,12 +25,11 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     x = input.to(dtype := inexact(input.dtype))
     if eps is not None and eps >= 0:
         x = where(x < eps, eps, x.clamp_max(1 - eps))
-    # Beside a half the two logarithms would cancel, so there both take twice their argument.
+    # Beside a half the two logarithms would cancel, so there the second takes their quotient.
     x = x.to(dtype.wide)
     near = (x > 0.25) & (x < 0.75)
-    centred = where(near, 2 * x - 1, 0)
-    rising = where(near, centred.log1p(), where(near, 1, x).log())
-    return (rising - (-where(near, centred, x)).log1p()).to(dtype)
+    excess = where(near, (1 - 2 * x) / where(near, x, 1), -x)
+    return (where(near, 1, x).log() - excess.log1p()).to(dtype)
 
 
 def _entropy(x: Value) -> Value:
