@@ -28,6 +28,7 @@ Linker = Callable[[Sequence[Operand], Callable[..., Any]], Callable[..., Any]]
 
 def _on_any_arrays(link: Linker) -> Callable[..., Array]:
     """Keep a chain of native functions, with a link for each kind of arguments that turns up."""
+    run: Callable[..., Any]
 
     def extend(*arrays: Array) -> Any:
         nonlocal run
@@ -44,12 +45,13 @@ def _on_any_arrays(link: Linker) -> Callable[..., Array]:
             return result
         # Native code takes no NumPy scalars, no empty arrays, and not every number of dimensions.
         wide = np.broadcast_arrays(*arrays)
-        result = run(*[x.flatten() if x.size else np.zeros(1, x.dtype) for x in wide])
+        # If they are empty, a run on ones shows the result's dtype.
+        result = run(*[x.flatten() if x.size else np.ones(1, x.dtype) for x in wide])
         if result is None:
             raise MemoryError("a native kernel could not allocate its scratch memory")
         return result[: wide[0].size].reshape(wide[0].shape)
 
-    run: Callable[..., Any] = extend
+    run = extend
     return call
 
 

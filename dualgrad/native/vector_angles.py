@@ -94,7 +94,7 @@ def atan(x: Value) -> Value:
 
 
 def _asin_term(k: int) -> float:
-    return math.comb(2 * k + 2, k + 1) / 4 ** (k + 1) / (2 * k + 3)
+    return math.comb(2 * k + 2, k + 1) / math.pow(4, k + 1) / (2 * k + 3)
 
 
 def _folded_asin(x: Value) -> tuple[Value, Value]:

@@ -362,7 +362,7 @@ def erfc(x: Value) -> Value:
 
 
 def _erf_term(k: int) -> float:
-    return (-1) ** k / math.factorial(k) / (k + 0.5) / math.sqrt(math.pi)
+    return math.pow(-1, k) / math.factorial(k) / (k + 0.5) / math.sqrt(math.pi)
 
 
 def erf(x: Value) -> Value:

@@ -152,6 +152,16 @@ def test_samplers_draw_what_numpys_methods_do(name, numpys):
     np.testing.assert_array_equal(getattr(dg, name)(*given, generator=generator), want)
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0)])
+@pytest.mark.parametrize("name", [*DISCRETE, *CONTINUOUS])
+def test_draws_of_one_element_or_none(name, shape):
+    sized = {"rand": dg.rand, "randn": dg.randn, "randint": lambda size: dg.randint(5, size)}
+    sized |= {"normal-size": lambda size: dg.normal(0, 1, size)}
+    sized |= {"binomial": lambda size: dg.binomial(dg.ones(size), dg.ones(size))}
+    sized |= {"_sample_dirichlet": lambda size: dg._sample_dirichlet(dg.ones(*size, 2))[..., 0]}
+    assert (sized[name](shape) if name in sized else DRAWS[name](dg.zeros(shape))).shape == shape
+
+
 def test_complex_draws_have_independent_parts():
     normal, uniform = dg.randn(N, dtype=dg.cdouble), full(0, dg.cdouble).uniform_(1, 3)
     for draws, law in ((normal, stats.norm(0, 0.5**0.5)), (uniform, stats.uniform(1, 2))):

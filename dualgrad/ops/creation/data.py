@@ -128,7 +128,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: Device | None = Non
     if isinstance(data, np.ndarray) and data.dtype in dtypes.FROM_NUMPY and can_share(data):
         data = from_numpy(data)
     if isinstance(data, Tensor):
-        return data if dtype is device is None else data.to(dtype=dtype, device=device)
+        return data.to(dtype=dtype, device=device) if dtype or device is not None else data
     return tensor(data, dtype=dtype, device=device)
 
 

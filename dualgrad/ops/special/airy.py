@@ -54,7 +54,7 @@ def _airy_natively(x: Value, order: int) -> Value:
 
         def fading() -> Value:
             scaled = tail(phase, lambda t: scipy_special("kve")(index, t), 2 / 3 * right**1.5)
-            return scaled * exp(-phase) * ((-1) ** order / math.pi)
+            return scaled * exp(-phase) * ((-1 if order else 1) / math.pi)
 
         value = either(x < 0, waving, fading) * (size if order else root) / math.sqrt(3)
         return (x if order else size).equals(math.inf).select(0, value)

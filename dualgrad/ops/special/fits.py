@@ -21,8 +21,8 @@ def fitted(
 ) -> Value:
     """The polynomial that meets a smooth function at Chebyshev's points from `low` to `high`."""
     middle, reach = (high + low) / 2, (high - low) / 2
-    series = np.polynomial.chebyshev.chebinterpolate(lambda u: function(middle + reach * u), degree)
-    coefficients = np.polynomial.chebyshev.cheb2poly(series).tolist()
+    series = np.polynomial.Chebyshev.interpolate(function, degree, (low, high))
+    coefficients = np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
     u = x.fma(1 / reach, -middle / reach)
     square = u * u  # Two chains of half the length.
     return polynomial(square, coefficients[1::2]).fma(u, polynomial(square, coefficients[::2]))

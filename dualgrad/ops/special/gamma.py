@@ -88,7 +88,7 @@ def _polygamma_right(x: Value, n: int) -> Value:
     total = lead * (inverse * _zeta_tail(n + 1, inverse) + (1 / n if n else -log(x + 10)))
     for k in reversed(range(10)):
         total = total + _whole_power(1 / (x + k if k else x), n + 1)
-    return total * ((-1) ** (n + 1) * (float(math.factorial(n)) if n <= 170 else math.inf))
+    return (total if n % 2 else -total) * (float(math.factorial(n)) if n <= 170 else math.inf)
 
 
 def _polygamma_natively(x: Value, n: int) -> Value:
