@@ -206,3 +206,25 @@ def test_bytes_are_interpolated_to_the_nearest_byte(mode):
     got = dg.nn.functional.interpolate(dg.tensor(image), (5, 12), mode=mode)
     assert got.dtype is dg.uint8
     assert abs(got.numpy() - exact.clamp(0, 255).numpy()).max() <= 0.501
+
+
+@pytest.mark.parametrize("name", ["conv3d", "conv_transpose3d"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stride": (2, 1, 2), "padding": (2, 1, 0)}, {"dilation": (2, 1, 1), "groups": 2}],
+    ids=str,
+)
+def test_volumes_of_small_images(name, options):
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(3, 4, 9, 8, 7)), rng.normal(size=(4, 2, 3, 2, 3))
+    if name == "conv3d" and "groups" not in options:
+        arrays = arrays[0], arrays[1].reshape(2, 4, 3, 2, 3)
+
+    def results(library, wrap=lambda f: f):
+        x, weight = (library.tensor(array, requires_grad=True) for array in arrays)
+        y = wrap(lambda x, weight: getattr(library, name)(x, weight, **options))(x, weight)
+        return y.detach(), *library.autograd.grad(y.sin().sum(), (x, weight))
+
+    for found in (results(dg, dg.compile), results(dg)):
+        for ours, theirs in zip(found, results(torch), strict=True):
+            np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-9)

@@ -2,6 +2,7 @@
 
 Each copies the windows into the columns of a matrix, a cache-sized block at a time, and then works
 on whole rows of it. So the time goes to BLAS, and the extra memory is one padded input and a block.
+A volume of small images is instead copied once for each tap in depth, to be convolved as images.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from dualgrad.core.rows import Rows
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Shape
 from dualgrad.functional.spatial.arguments import Window, is_finite
+from dualgrad.native.copies import copied
 from dualgrad.ops.families import BROADCASTING, all_batched
 from dualgrad.ops.registry import primitive
 from dualgrad.ops.shape.splitting import ALL, Key
@@ -146,12 +148,34 @@ IMAGES, PLANES = Rows(small_image, least=4096), Rows(_small_plane, least=4096)
 _product = PRIMITIVES["matmul"].kernel
 
 
+def _is_stack(input: Array) -> bool:
+    """Whether it holds volumes whose images would be convolved natively."""
+    is_large = input.ndim == 5 and input.size >= IMAGES.least and input.dtype.char in "fd"
+    return is_large and input.shape[3] * input.shape[4] <= _SMALL
+
+
+def _as_images(volumes: Array, window: Window) -> Array:
+    """An image for each place of the window in depth, with a channel for each tap there."""
+    batch, channels, depth, *size = volumes.shape
+    kernel, stride, padding, dilation = (field[0] for field in window)
+    rows = volumes.reshape(batch, channels, depth, -1)
+    in_depth = Window((kernel, 1), (stride, 1), (padding, 0), (dilation, 1))
+    taps = _sliding(rows.shape, in_depth, None, False).windows(rows)[:, :, 0]
+    return copied(taps.transpose(2, 3, 0, 1, 4), "C").reshape(-1, channels * kernel, *size)
+
+
 @primitive(_Grouped(1, 0, 1), rows=IMAGES)
 def convolve(
     input: Array, weight: Array, stride: Shape, padding: Shape, dilation: Shape, groups: int
 ) -> Array:
     """Correlate (batch, channels, *size) with (outputs, channels / groups, *kernel)."""
-    plan = _sliding(input.shape, Window(weight.shape[2:], stride, padding, dilation), None, True)
+    window = Window(weight.shape[2:], stride, padding, dilation)
+    if _is_stack(input) and weight.size:
+        filters = weight.reshape(len(weight), -1, *window.kernel[1:])
+        rest = stride[1:], padding[1:], dilation[1:], groups
+        images = PRIMITIVES["convolve"].eager_kernel(_as_images(input, window), filters, *rest)
+        return copied(images.reshape(len(input), -1, *images.shape[1:]).swapaxes(1, 2), "C")
+    plan = _sliding(input.shape, window, None, True)
     result = np.empty((len(input), len(weight), *plan.counts), input.dtype)
     if not (input.size and weight.size):
         return np.zeros_like(result)
@@ -217,9 +241,16 @@ def convolve_weight(
 ) -> Array:
     """The transpose of `convolve` in a weight with the given kernel size."""
     shape = (output.shape[1], input.shape[1] // groups, *kernel_size)
+    window = Window(kernel_size, stride, padding, dilation)
+    if _is_stack(input) and output.size:
+        images = copied(output.swapaxes(1, 2), "C").reshape(-1, shape[0], *output.shape[3:])
+        rest = *[field[1:] for field in window], groups
+        flat: Array = PRIMITIVES["convolve_weight"].eager_kernel(
+            _as_images(input, window), images, *rest
+        )
+        return flat.reshape(shape)
     result = np.zeros(shape, dtypes.working(input.dtype))
     if input.size and output.size:
-        window = Window(kernel_size, stride, padding, dilation)
         plan = _sliding(input.shape, window, None, is_finite(input))
         windows, total = plan.windows(input), result.reshape(groups, len(result) // groups, -1)
         for key in plan.blocks:
