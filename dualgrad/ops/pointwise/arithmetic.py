@@ -7,6 +7,7 @@ import numpy as np
 from dualgrad.core import dtypes
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Operand, Scalar
+from dualgrad.native.elementwise import FUNCTIONS
 from dualgrad.native.lanes import lanewise
 from dualgrad.native.vector_math import packed
 from dualgrad.ops import promotion
@@ -176,6 +177,8 @@ def _pow(input: Array, exponent: Array) -> Array:
 @primitive(INEXACT)
 def _power(input: Array, exponent: float) -> Array:
     """A fixed real exponent, for which NumPy and the compiler have shortcuts."""
+    if exponent in (3, 4, -0.5) and input.dtype.kind == "f":  # NumPy has none for these.
+        return lanewise(FUNCTIONS["power"][1], 7, exponent)(input)
     return input**exponent
 
 
