@@ -22,6 +22,7 @@ from dualgrad.native.vector_angles import tan
 from dualgrad.ops import promotion
 from dualgrad.ops.checks import require
 from dualgrad.ops.creation.factories import Options, make
+from dualgrad.ops.pointwise.natively import one_pass
 from dualgrad.ops.random.basic import check_inexact, normal_law, uniform_law
 from dualgrad.ops.random.draws import Law, check_floats, draw, with_zero_slope
 from dualgrad.ops.registry import OUT, operator
@@ -42,13 +43,28 @@ def _cauchy_law(source: np.random.Generator, shape: Shape, _: DType) -> Array:
     return lanewise(_cauchy_quantile, 60)(source.random(shape))
 
 
+@one_pass
+def _moved(draws: Tensor, shift: Operand, scale: Operand) -> Tensor:
+    return draws * scale + shift
+
+
+@one_pass
+def _moved_exponent(draws: Tensor, shift: Operand, scale: Operand) -> Tensor:
+    return (draws * scale + shift).exp()
+
+
+@one_pass
+def _spread_between(draws: Tensor, low: Operand, high: Operand, width: Operand) -> Tensor:
+    draws = draws * width + low
+    return draws.where(draws < high, low)  # Rounding can reach the upper bound.
+
+
 def _stretched(
     name: str, law: Law, like: Tensor, shift: float, scale: float, generator: Generator | None
 ) -> Tensor:
     """Draws in the shape of a tensor, and in the dtype that it is computed in."""
     draws = draw(name, law, like._data.shape, like.dtype.wide, generator)
-    draws = draws if scale == 1 else draws * scale
-    return draws if shift == 0 else draws + shift
+    return draws if scale == 1 and shift == 0 else _moved(draws, shift, scale)
 
 
 @functools.cache
@@ -74,8 +90,7 @@ def uniform_(
         )
     draws = draw("uniform_", uniform_law, parts._data.shape, parts.dtype, generator)
     if (from_, to) != (0, 1):
-        draws = draws * (to - from_) + from_
-        draws = draws.where(draws < to, from_)  # Rounding can reach the upper bound.
+        draws = _spread_between(draws, from_, to, to - from_)
     parts.copy_(draws)
     return input
 
@@ -108,7 +123,7 @@ def normal(
 
     def build(dtype: DType) -> Tensor:
         check_inexact("normal", dtype)
-        draws = draw("normal", normal_law, shape, dtype, generator) * spread + centre
+        draws = _moved(draw("normal", normal_law, shape, dtype, generator), centre, spread)
         return with_zero_slope(promotion.convert(draws, dtype), mean, std)
 
     default = promotion.common_dtype(tensors) if tensors else dtypes.get_default_dtype()
@@ -133,7 +148,8 @@ def log_normal_(
     """Fill with numbers whose logarithms are normal, with the given mean and deviation."""
     check_floats("log_normal_", input)
     _check_positive("log_normal_", "std", std)
-    return input.copy_(_stretched("log_normal_", normal_law, input, mean, std, generator).exp())
+    draws = draw("log_normal_", normal_law, input._data.shape, input.dtype.wide, generator)
+    return input.copy_(_moved_exponent(draws, mean, std))
 
 
 @operator(names="Tensor.exponential_")
