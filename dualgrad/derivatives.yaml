@@ -308,6 +308,12 @@ matmul_transposed: # A matrix that serves a whole batch gets its gradient from o
   other: >-
     matmul(reshape(grad, as_matrix(result.shape)).mT, reshape(input.conj(), as_matrix(input.shape)))
     if input.ndim > other.ndim == 2 else matmul(grad.mT, input.conj())
+matvec:
+  multilinear: input, vector
+  input: subscript(grad, (..., None)) * vector.conj()
+  vector: >-
+    grad * input.conj() if input.ndim == 1 else
+    matvec(reshape(input.conj(), as_matrix(input.shape)).mT, reshape(grad, as_matrix(input.shape)[:1]))
 affine:
   linear: input, bias
   input: matmul(grad, weight.conj())

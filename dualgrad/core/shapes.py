@@ -106,4 +106,4 @@ def as_matrix(shape: Shape) -> Shape:
 
 def inverse_order(order: Sequence[int]) -> tuple[int, ...]:
     """The permutation that undoes the given one."""
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
+    return tuple(map(order.index, range(len(order))))

@@ -17,17 +17,15 @@ from dualgrad.core.types import Array
 
 
 class Storage:
-    """See Note [Saved values]. `storage_of` makes them."""
+    """See Note [Saved values]. The defaults live on the class, which makes a new one cheap."""
 
-    __slots__ = ("epoch", "exposed", "saved", "version", "witness")
-
-    version: int
+    version = 0
     #: How often a write gave one of the tensors a new history, which makes its views stale.
-    epoch: int
-    exposed: bool
+    epoch = 0
+    exposed = False
     #: Whether a tape has saved the current version.
-    saved: bool
-    witness: tuple[Array, bytes] | None
+    saved = False
+    witness: tuple[Array, bytes] | None = None
 
     def written(self) -> None:
         self.version += 1

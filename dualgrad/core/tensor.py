@@ -283,10 +283,7 @@ def storage_of(tensor: Tensor) -> Storage:
     """The record that all aliases of this tensor share."""
     storage = tensor._storage
     if storage is None:
-        storage = tensor._storage = Storage()  # An `__init__` would triple the cost.
-        storage.version = storage.epoch = 0
-        storage.exposed = storage.saved = False
-        storage.witness = None
+        storage = tensor._storage = Storage()
     return storage
 
 

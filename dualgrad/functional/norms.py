@@ -84,6 +84,7 @@ _TRAILING = Rows(_normalised_dims, least=1)
 
 
 @operator()
+@fused(_TRAILING)
 def native_layer_norm(
     input: Tensor, normalized_shape: Dims, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Three:

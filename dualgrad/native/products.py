@@ -21,6 +21,8 @@ from dualgrad.native.walks import MAX_DIMS, WALK_WORDS, Walk, broadcast_walks, c
 
 #: With fewer rows or columns most of a tile would be wasted, and BLAS does better.
 THIN = 3
+#: Up to this many multiplications, the call costs more than that waste.
+TINY = 64
 #: From this many multiplications in one matrix, BLAS's blocking wins.
 HUGE = 2**28
 #: The depth and the size of a result from which the depth is split in two.
@@ -63,7 +65,7 @@ def _entry() -> arrays.Builtin:
         code.decline_if(x.dtype().differs(table.word(_DTYPE)) | (x.ndim() < 2))
     ndim, item = left.ndim().intrinsic("smax", right.ndim()), table.word(_ITEM)
     (rows, depth), (inner, columns) = ([x.size(x.ndim() - i) for i in (2, 1)] for x in operands)
-    code.decline_if((ndim > MAX_DIMS) | depth.differs(inner) | depth.equals(0))
+    code.decline_if((ndim > MAX_DIMS) | depth.differs(inner))
     for i, (x, walk) in enumerate(zip(operands, _walks(job), strict=True)):
         walk.start(x.data(), item)
         for j in range(2):
@@ -79,7 +81,9 @@ def _entry() -> arrays.Builtin:
     rows, items = is_one.select(items * rows, rows), is_one.select(1, items)
     with code.when(is_one):  # A dimension of size 1 may have any stride.
         job.set_word(_STRIDES, depth)
-    code.decline_if((rows < THIN) | (columns < THIN) | (rows * depth * columns >= HUGE))
+    work = rows * depth * columns
+    is_wasteful = ((rows < THIN) | (columns < THIN)) & (work * items > TINY)
+    code.decline_if(is_wasteful | work.equals(0) | (work >= HUGE))
     # Every panel passes over the left operand, which is slow where its rows are scattered.
     is_scattered = job.word(_STRIDES + 1).intrinsic("smin", depth) > 16
     code.pass_on_if(is_scattered & (columns >= WIDE) & (rows * depth >= BULKY) & items.equals(1))
@@ -91,7 +95,7 @@ def _entry() -> arrays.Builtin:
         job.set_word(_ADDED, row.data())
     result = code.new_array(table.word(_DTYPE, "ptr"), ndim, shape)
     tile = table.word(_HEIGHT), table.word(_WIDTH)
-    cycles = items * rows * depth * columns // tile[1]
+    cycles = items * work // tile[1]
     kernel, count = table.word(_KERNEL, "ptr"), rows * columns
 
     # A weight's gradient sums over a batch. With half of that each, the threads read the rows that

@@ -53,7 +53,9 @@ def sample_calls():
         dg._standard_gamma(doubles([0.5, 3.0]))  # A random draw has no samples.
         looked_up_rows(doubles([[0.5, 3.0]]), dg.tensor([0, 0]), None)
         layer = [dg.randn(shape, dtype=dg.float64) for shape in ((2, 2, 3), (4, 3), (4,))]
-        dispatch(PRIMITIVES["affine"], layer, ())  # Its own entry shows an interpreter the parts.
+        # A shortcut's own entry would show the spy its definition.
+        dispatch(PRIMITIVES["affine"], layer, ())
+        dispatch(PRIMITIVES["matvec"], [layer[0], layer[1][0]], ())
     return spy.calls
 
 

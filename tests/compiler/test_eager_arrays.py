@@ -1,6 +1,7 @@
 """Eager mode's native code takes arrays of any size and layout, and agrees with NumPy."""
 
 import gc
+import itertools
 import sys
 import threading
 import weakref
@@ -77,6 +78,13 @@ def test_large_results_start_on_a_cache_line_and_leave_numpy_its_allocator():
     results = [dg.ones(memory.LARGE + i) * 2 for i in range(8)]
     assert {x.data_ptr() % memory.LINE for x in results} == {0}
     assert np._core.multiarray.get_handler_name(np.empty(memory.LARGE)) == "default_allocator"
+
+
+def test_the_smallest_products():
+    for rows, depth, columns in itertools.product(range(4), repeat=3):
+        left, right = np.ones((2, rows, depth)), np.full((depth, columns), 2.0)
+        assert_close(dg.tensor(left) @ dg.tensor(right), left @ right, 0)
+        assert_close(dg.tensor(right.T) @ dg.tensor(left).mT, right.T @ left.mT, 0)
 
 
 @pytest.mark.parametrize("adds", [False, True])

@@ -33,6 +33,8 @@ from dualgrad.native.rows import Blocks, Operand, Role, over_rows
 SPARE = 1 << 20
 #: A pointwise kernel is called on this many elements at a time.
 STRETCH = 1024
+#: A call with fewer rows than a block has still pays for a whole one.
+MAX_HEIGHT = 128
 
 
 class Blocked:
@@ -81,7 +83,7 @@ class Blocked:
 
     def _examples(self, split: Split, arrays: Sequence[Array]) -> list[Array]:
         """One block, which is made of their first rows."""
-        fitting = split.block // math.prod(self.operands[0].shape)
+        fitting = min(split.block // math.prod(self.operands[0].shape), MAX_HEIGHT)
         height = 2 if split.is_pointwise else max(fitting, split.height)
         return [_example(*pair, height) for pair in zip(arrays, self.operands, strict=True)]
 

@@ -13,7 +13,7 @@ from operator import gt
 from dualgrad.core import dtypes
 from dualgrad.core.modes import current_mode
 from dualgrad.core.shapes import broadcast, resized, wrap_dim
-from dualgrad.core.tensor import Tensor
+from dualgrad.core.tensor import Tensor, wrap
 from dualgrad.core.types import Array, Shape
 from dualgrad.native.copies import copied
 from dualgrad.ops.families import ALONG_DIMS, MOVING, Pointwise
@@ -38,14 +38,14 @@ def checked_index(
 ) -> Tensor:
     """The index as `int64` from 0 to `size - 1`. With `negative`, it may count from the end.
 
-    The result may be the index itself.
+    It is a copy, so that changing the index before backward does not move the gradient.
     """
     if index._data.dtype is not dtypes.int64.numpy:
         if (dtype := index.dtype).category is not dtypes.Category.INTEGER:
             raise error(f"{name}: indices must be integers, got {dtype}; convert with .long()")
         index = index.long()
     if index._tags is None and current_mode().eager and kernels.all_below(index._data, size):
-        return index
+        return wrap(index._data.copy())
     return _check_index(index, -size if negative else 0, size, name, error)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -61,6 +62,20 @@ def affine(input: Array, weight: Array, bias: Array) -> Array:
     return total.astype(input.dtype, copy=False)
 
 
+def _times_column(input: Tensor, vector: Tensor) -> Tensor:
+    shape = input._data.shape
+    rows = input.reshape(shapes.as_matrix(shape))
+    return _reshape(_matmul(rows, subscript(vector, (ALL, None, ...))), shape[:-1])
+
+
+@primitive(Shortcut(_times_column))
+def _matvec(input: Array, vector: Array) -> Array:
+    """Sums over the last dimension of `input`."""
+    if input.ndim <= 2 and input.dtype.char in "fd" and vector.size > 1:
+        return input @ vector
+    return _product(np.atleast_2d(input), vector[:, None]).reshape(input.shape[:-1])
+
+
 @operator(METHOD | OUT, names="matmul linalg.matmul", symbol="matmul")
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast; a vector is a row or a column, as fits."""
@@ -74,7 +89,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         )
     promotion.same_dtype("matmul", input, other)
     if len(right) == 1:
-        return matmul(input, subscript(other, (ALL, None, ...))).squeeze(-1)
+        return _matvec(input, other)
     if len(left) == 1:
         return _matmul(subscript(input, (None, ...)), other).squeeze(-2)
     if len(right) > 2:
@@ -85,8 +100,11 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _matmul(input, other)
 
 
+_rank_of = attrgetter("_data.ndim")
+
+
 def _check_ranks(name: str, tensors: Sequence[Tensor], *ranks: int) -> None:
-    if tuple([x._data.ndim for x in tensors]) != ranks:
+    if tuple(map(_rank_of, tensors)) != ranks:
         raise RuntimeError(
             f"{name}: expected {' and '.join(map(str, ranks))} dimensions, got shapes "
             f"{' and '.join(str(x._data.shape) for x in tensors)}; reshape the operands"
@@ -103,11 +121,7 @@ def _fixed_product(name: str, input: Tensor, other: Tensor, *ranks: int) -> Tens
             "columns as the second has rows, and batches must be of one size"
         )
     promotion.same_dtype(name, input, other)
-    if len(right) > 1:
-        return _matmul(input, other)
-    rows = input if len(left) > 1 else subscript(input, (None, ...))
-    product = _matmul(rows, subscript(other, (ALL, None, ...)))
-    return subscript(product, (ALL if len(left) > 1 else 0, 0, ...))
+    return (_matmul if len(right) > 1 else _matvec)(input, other)
 
 
 @operator(METHOD | OUT)
@@ -216,8 +230,9 @@ def addbmm(
         raise RuntimeError(
             f"addbmm: expected shapes (b, n, k) and (b, k, m), got {batch1._data.shape} and {right}"
         )
-    beside = batch1.transpose(0, 1).reshape(rows, count * inner)
-    product = _fixed_product("addbmm", beside, batch2.reshape(count * inner, right[2]), 2, 2)
+    promotion.same_dtype("addbmm", batch1, batch2)
+    beside = _reshape(batch1.transpose(0, 1).contiguous(), (rows, count * inner))
+    product = _matmul(beside, batch2.reshape(count * inner, right[2]))
     return _accumulate("addbmm", input, product, beta, alpha)
 
 

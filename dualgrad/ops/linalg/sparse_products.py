@@ -9,12 +9,16 @@ import numpy as np
 from dualgrad.core.primitive import Family, Params, Primitive
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
+from dualgrad.native.elementwise import NATIVE_DTYPES
+from dualgrad.native.loops import LANES, Strided, loops, shared, span
 from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import all_batched
 from dualgrad.ops.registry import primitive
 
 #: How many elements of each factor `sampled_product` gathers at once, so that they stay in cache.
 _CHUNK = 1 << 15
+#: The columns of `sparse_product` that one thread takes at a time.
+_BAND = 256
 
 
 class _Bagging(Family):
@@ -31,9 +35,29 @@ class _Bagging(Family):
         return primitive.call(table, *flat, size * count).reshape(size, count, table.shape[1])
 
 
+@loops
+def _add_rows(table: Strided, scale: Strided, rows: Strided, bags: Strided, sums: Strided) -> None:
+    """Each thread has its own columns, so every sum keeps its order."""
+    table, sums, width, wide = table.merged(1), sums.merged(1), table.shape[1], 2 * LANES
+    for band in shared(width.parts(_BAND), rows.shape[0] * (_BAND // LANES)):
+        first, end = band * _BAND, ((band + 1) * _BAND).intrinsic("smin", width)
+        for i in span(rows.shape[0]):
+            source, target, factor = table.at(rows[i]), sums.at(bags[i]), scale[i]
+            for part in span(end // wide, first // wide):
+                term, total = (x.start.at(x.scalar, part * wide) for x in (source, target))
+                total.store(total.load(sums.scalar, wide) + term.load(sums.scalar, wide) * factor)
+            for column in span(end, end - end % wide):
+                target.at(column).add(source[column] * factor)
+
+
 @primitive(_Bagging())
 def sparse_product(table: Array, scale: Array, rows: Array, bags: Array, count: int) -> Array:
     """`count` rows, with `scale[i] * table[rows[i]]` added to row `bags[i]` for each `i`."""
+    is_native = table.dtype is scale.dtype in NATIVE_DTYPES and table.dtype.kind == "f"
+    if is_native and rows.dtype == bags.dtype == np.int64:
+        result = np.zeros((count, table.shape[1]), table.dtype)
+        _add_rows(np.ascontiguousarray(table), scale, rows, bags, result)
+        return result
     if rows.size * table.shape[1] < 8192:  # Too little to repay building a sparse matrix.
         result = np.zeros((count, table.shape[1]), table.dtype)
         np.add.at(result, bags, table[rows] * scale[:, None])

@@ -108,7 +108,11 @@ def _can_view(input: Tensor, shape: Shape) -> bool:
 @operator(METHOD)
 def reshape(input: Tensor, *sizes: Dims, shape: Dims | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow it, else a copy."""
-    shape = _resolve("reshape", input._data.shape, sizes if shape is None else shape)
+    given = as_ints("reshape", sizes if shape is None else shape)
+    return _reshaped(input, _filled_in("reshape", input._data.shape, given))
+
+
+def _reshaped(input: Tensor, shape: Shape) -> Tensor:
     if _can_view(input, shape):
         return _reshape(input, shape)
     return standalone(_reshape(input.contiguous(), shape))
@@ -184,17 +188,21 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     if start == end and shape:
         return input
-    return reshape(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
+    return _reshaped(input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :]))
 
 
 @operator(METHOD | COPY)
 @numpy_keywords
 def squeeze(input: Tensor, dim: Dims | None = None, *more: int) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
-    shape = input._data.shape
-    given = None if dim is None else (*as_ints("squeeze", dim), *more)
+    given = None if dim is None else as_ints("squeeze", (dim, *more) if more else dim)
+    return _reshape(input, _squeezed(input._data.shape, given))
+
+
+@functools.lru_cache(1024)
+def _squeezed(shape: Shape, given: Shape | None) -> Shape:
     dims = () if given == () else wrap_dims("squeeze", given, len(shape))
-    return _reshape(input, tuple([n for d, n in enumerate(shape) if n != 1 or d not in dims]))
+    return tuple([n for d, n in enumerate(shape) if n != 1 or d not in dims])
 
 
 @operator(METHOD | COPY)
@@ -225,7 +233,7 @@ def _permutation(given: Shape, ndim: int) -> Shape:
 @operator(METHOD, names="swapdims")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    order = list(range(input.ndim))
+    order = list(range(input._data.ndim))
     a, b = wrap_dim("transpose", dim0, len(order)), wrap_dim("transpose", dim1, len(order))
     if order:
         order[a], order[b] = b, a
@@ -330,12 +338,12 @@ def view_as_real(input: Tensor) -> Tensor:
 @operator(COPY)
 def view_as_complex(input: Tensor) -> Tensor:
     """Pairs along the last dimension as complex numbers."""
-    if input._data.dtype.kind != "f" or input.shape[-1:] != (2,):
+    if input._data.dtype.kind != "f" or input._data.shape[-1:] != (2,):
         raise RuntimeError(
             "view_as_complex: expected float16, float32 or float64 with a last dimension of 2, "
             f"got {input.dtype} of shape {input._data.shape}"
         )
-    if input.stride(-1) != 1 and input.numel():
+    if input._data.strides[-1] != input._data.dtype.itemsize and input.numel():
         raise RuntimeError("view_as_complex: the pairs must lie side by side; call contiguous()")
     return _view_as_complex(input)
 
