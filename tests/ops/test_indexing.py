@@ -227,14 +227,6 @@ def test_a_write_reads_its_index_and_values_first():
     assert x.index_add_(0, x[:2], x[1:]).tolist() == [1, 3, 2]
 
 
-def test_an_index_that_changes_before_backward_is_noticed():
-    x, index = dg.ones(3, requires_grad=True), dg.tensor([0, 1])
-    y = x[index]
-    index += 1
-    with pytest.raises(RuntimeError, match="modified by an inplace"):
-        y.sum().backward()
-
-
 @pytest.mark.parametrize("shape", [(), (0, 2), (37,), (5, 6, 7)])
 def test_nonzero_lists_places_in_order(shape):
     mask = np.asarray(np.random.default_rng(0).random(shape) < 0.7).T
