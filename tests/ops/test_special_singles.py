@@ -81,10 +81,10 @@ def test_zeta(s):
     assert_within_4_ulp(special.zeta(s, x), special.zeta(s.double(), x.double()), x, floor)
 
 
-@pytest.mark.parametrize("name", [*OTHERS, "zeta", "legendre_polynomial_p"])
+@pytest.mark.parametrize("name", [*BESSEL, *OTHERS, "zeta", "legendre_polynomial_p"])
 def test_compiled_code_is_native_and_agrees(name):
     operands = [singles()[::97].abs()]
-    operands += [dg.full_like(operands[0], 3)] * (name not in OTHERS)
+    operands += [dg.full_like(operands[0], 3)] * (name not in BESSEL + OTHERS)
     compiled = dg.compile(function := getattr(special, name), fullgraph=True)
     np.testing.assert_array_equal(compiled(*operands), function(*operands))
     assert " 0 in NumPy" in compiled._log[1]
