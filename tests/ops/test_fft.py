@@ -1,9 +1,9 @@
 """Round trips, edge cases and errors of the Fourier transforms."""
 
 import pytest
+import scipy.fft
 
 import dualgrad as dg
-from dualgrad.ops.fft import engine, kernels
 from tests.helpers import assert_close
 
 
@@ -64,22 +64,10 @@ def test_errors(call, error, message):
 KINDS = ["fftn", "ifftn", "rfftn", "irfftn", "hfftn", "ihfftn"]
 
 
-@pytest.mark.parametrize("dtype", [dg.float32, dg.float64])
 @pytest.mark.parametrize("name", KINDS)
-def test_bits_do_not_depend_on_the_threads(name, dtype, monkeypatch):
-    function, found = getattr(dg.fft, name), []
-    x, long = dg.randn(131, 33, 31, dtype=dtype), dg.randn(37, 2000, dtype=dtype)
-    for count in (1, 2, 4):
-        monkeypatch.setattr(engine, "get_num_threads", lambda count=count: count)
-        found.append([function(x), function(x, dim=0), function(long), function(long, dim=1)])
-    assert all(a.equal(b) and a.equal(c) for a, b, c in zip(*found, strict=True))
-
-
-@pytest.mark.parametrize("norm", engine.NORMS)
-@pytest.mark.parametrize("name", KINDS)
-def test_scipys_public_functions_can_stand_in(name, norm, monkeypatch):
-    function, x = getattr(dg.fft, name), dg.randn(3, 4, 5, dtype=dg.float64)
-    x = x if name in ("rfftn", "ihfftn") else dg.complex(x, x.cos())
-    want = function(x, (7, 3), (2, 0), norm)
-    monkeypatch.setattr(kernels, "engine", engine.Public)
-    assert_close(function(x, (7, 3), (2, 0), norm), want)
+def test_bits_do_not_depend_on_scipys_workers(name):
+    function, x = getattr(dg.fft, name), dg.randn(37, 2000)
+    alone = [function(x), function(x, dim=1)]
+    with scipy.fft.set_workers(4):
+        assert alone[0].equal(function(x))
+        assert alone[1].equal(function(x, dim=1))

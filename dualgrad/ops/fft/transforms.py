@@ -11,8 +11,7 @@ from dualgrad.core.shapes import as_ints, resized, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Dims, DType, Shape
 from dualgrad.ops.capacity import check_fits
-from dualgrad.ops.fft.engine import NORMS
-from dualgrad.ops.fft.kernels import fourier, fourier_of_real, fourier_to_real
+from dualgrad.ops.fft.kernels import NORMS, fourier, fourier_of_real, fourier_to_real
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.promotion import inexact
 from dualgrad.ops.registry import OUT, operator
