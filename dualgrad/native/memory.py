@@ -56,31 +56,54 @@ def allocate_scratch(size: Value) -> tuple[Value, Value]:
     return block, is_large.select(aligned, code.stack("i8", _ON_STACK))
 
 
+def _allocate(own: Value, function: int, *args: Value) -> Value:
+    """Call one of NumPy's own functions, which are the context, and pass its failure on."""
+    block = own.code.call(own.word(function, "ptr"), "ptr", own.word(_CONTEXT, "ptr"), *args)
+    with own.code.when(block.convert("ptrtoint", "i64").equals(0)):
+        own.code.ret(block)
+    return block
+
+
+def _shift_for(block: Value) -> Value:
+    return LINE - (block.convert("ptrtoint", "i64") & (LINE - 1))
+
+
+def _shift_of(start: Value) -> Value:
+    """The byte before an array's data says how far into its block that starts."""
+    return start.at("i8", -1).load("i8").convert("zext", "i64")
+
+
+def _give(block: Value) -> Function:
+    start = block.at("i8", shift := _shift_for(block))
+    start.at("i8", -1).store(shift.convert("trunc", "i8"))
+    block.code.ret(start)
+    return block.code
+
+
 def _malloc() -> Function:
-    """The context is NumPy's own allocator. The byte before a block says how far it was moved."""
-    code = Function("ptr", "ptr", "i64")
-    own, size = code.parameters
-    block = code.call(own.word(_MALLOC, "ptr"), "ptr", own.word(_CONTEXT, "ptr"), size + LINE)
-    with code.when(block.convert("ptrtoint", "i64").equals(0)):
-        code.ret(block)
-    shift = LINE - (block.convert("ptrtoint", "i64") & (LINE - 1))
-    block.at("i8", shift - 1).store(shift.convert("trunc", "i8"))
-    code.ret(block.at("i8", shift))
-    return code
+    own, size = Function("ptr", "ptr", "i64").parameters
+    return _give(_allocate(own, _MALLOC, size + LINE))
+
+
+def _calloc() -> Function:
+    """No kernel asks for zeros, but a finaliser that interrupts one's allocation may."""
+    own, count, item = Function("ptr", "ptr", "i64", "i64").parameters
+    return _give(_allocate(own, _CALLOC, count * item + LINE, own.code.constant("i64", 1)))
+
+
+def _realloc() -> Function:
+    own, start, size = Function("ptr", "ptr", "ptr", "i64").parameters
+    shift = _shift_of(start)
+    block = _allocate(own, _REALLOC, start.at("i8", -shift), size + LINE)
+    own.code.call("memmove", "ptr", block.at("i8", _shift_for(block)), block.at("i8", shift), size)
+    return _give(block)
 
 
 def _free() -> Function:
     code = Function("i64", "ptr", "ptr", "i64")
     own, start, size = code.parameters
-    block = start.at("i8", -start.at("i8", -1).load("i8").convert("zext", "i64"))
+    block = start.at("i8", -_shift_of(start))
     code.call(own.word(_FREE, "ptr"), "void", own.word(_CONTEXT, "ptr"), block, size + LINE)
-    code.ret(0)
-    return code
-
-
-def _refusal() -> Function:
-    """Kernels ask for no zeroed memory, and their results are never resized."""
-    code = Function("i64")
     code.ret(0)
     return code
 
@@ -89,10 +112,9 @@ def _refusal() -> Function:
 def aligned_handler(target: Target) -> object:
     """What `PyDataMem_SetHandler` takes."""
     default = _unwrapped(ctypes.py_object.from_address(_DEFAULT_HANDLER).value, _NAME)
-    codes = jit.compile_functions([_malloc(), _refusal(), _free()], target)
-    malloc, refusal, free = (code.address for code in codes)
+    codes = jit.compile_functions([_malloc(), _calloc(), _realloc(), _free()], target)
     own = default + _Handler.allocator.offset
-    handler = _Handler(b"dualgrad_aligned", 1, (own, malloc, refusal, refusal, free))
+    handler = _Handler(b"dualgrad_aligned", 1, (own, *(code.address for code in codes)))
     capsule = _wrapped(ctypes.addressof(handler), _NAME, None)
     jit.keep_forever((codes, handler, capsule, _NAME))
     return capsule

@@ -258,3 +258,32 @@ def test_threads_share_native_functions():
     for thread in threads:
         thread.join()
     assert results == dict.fromkeys(range(6), True)
+
+
+def test_a_finaliser_may_make_arrays_while_a_kernel_allocates():
+    x, thresholds, kept, totals = dg.ones(memory.LARGE), gc.get_threshold(), [], []
+
+    def collecting(phase, info):
+        totals.append(None)
+        totals[-1] = np.zeros(9).sum()
+
+    kept.append(x + x)
+    gc.callbacks.append(collecting)
+    gc.set_threshold(1)
+    try:
+        for step in range(30):
+            kept += [[[] for _ in range(step % 3)], x + x]
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(collecting)
+    assert set(totals) == {0}
+
+
+def test_the_memory_of_a_result_can_be_resized():
+    array = (dg.arange(memory.LARGE) + 1)._data
+    assert np._core.multiarray.get_handler_name(array) == "dualgrad_aligned"
+    for size in (memory.LARGE + 3, 50 * memory.LARGE, 5000, 9000, 100, 7):
+        count = min(size, np.count_nonzero(array))
+        array.resize(size, refcheck=False)
+        assert array.ctypes.data % memory.LINE == 0
+        assert array.tolist() == [*range(1, count + 1), *[0] * (size - count)]
