@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tracemalloc
 
 import mpmath
 import numpy as np
@@ -350,7 +351,9 @@ def test_threefry_gives_the_known_answers_of_random123(words, want):
         assert set(got.view(np.uint32).tolist()) == {want}
 
 
-@pytest.mark.parametrize("shape", [(40_000,), (200, 300), (9000, 2, 2), (3, 5, 70, 40)])
+@pytest.mark.parametrize(
+    "shape", [(40_000,), (200, 300), (9000, 2, 2), (3, 5, 70, 40), (70_001,), (2, 66_000)]
+)
 def test_many_uniform_singles(shape):
     assert counted.suits(shape, dg.float32)
     first, second = (dg.rand(shape).numpy() for _ in range(2))
@@ -362,11 +365,23 @@ def test_many_uniform_singles(shape):
         assert stats.pearsonr(first.ravel(), other.ravel()).pvalue > SIGNIFICANCE
 
 
-def test_many_uniform_singles_under_transforms():
+def test_a_long_row_of_uniform_singles_takes_no_more_memory_than_itself():
+    dg.rand(70_000)
+    tracemalloc.start()
+    try:
+        draws = dg.rand(1 << 20, requires_grad=True)
+        assert tracemalloc.get_traced_memory()[1] < 1.1 * draws.nbytes
+    finally:
+        tracemalloc.stop()
+    assert draws.is_leaf
+
+
+@pytest.mark.parametrize("shape", [(200, 200), (70_001,)])
+def test_many_uniform_singles_under_transforms(shape):
     def noisy(x):
         return dg.nn.functional.dropout(x, 0.3)
 
-    x, compiled, found = dg.ones(2, 200, 200), dg.compile(noisy, fullgraph=True), []
+    x, compiled, found = dg.ones(2, *shape), dg.compile(noisy, fullgraph=True), []
     for function in (noisy, compiled):
         dg.manual_seed(5)
         found.append([function(x) for _ in range(3)])

@@ -23,9 +23,12 @@ from dualgrad.ops.creation.factories import iota
 from dualgrad.ops.families import Pointwise
 from dualgrad.ops.random.draws import draw
 from dualgrad.ops.registry import primitive
+from dualgrad.ops.shape.views import standalone
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = 0x1BD11BDA
+#: Longer rows are cut into short ones, or their counters would take more memory than the result.
+_MOST_COLUMNS, _COLUMNS = 1 << 16, 1 << 10
 
 
 def _first_word(x: Any, y: Any, first: Any, second: Any) -> Any:
@@ -67,8 +70,16 @@ def uniform_singles(name: str, shape: Shape, generator: Generator | None) -> Ten
     """From 0 up to, but without, 1."""
     check_fits(name, shape, dtypes.float32)
     key = draw(name, _words, (2,), dtypes.int32, generator)
-    # The counter's words are the place in the last few dimensions, and that in the others.
+    return _hashed(shape, key)
+
+
+def _hashed(shape: Shape, key: Tensor) -> Tensor:
+    """The counter's words are the place in the last few dimensions, and that in the others."""
     split = next(dim for dim in reversed(range(len(shape))) if math.prod(shape[dim:]) >= 256)
+    if math.prod(shape[split:]) > _MOST_COLUMNS:
+        count = math.prod(shape)
+        rows = _hashed((-(-count // _COLUMNS), _COLUMNS), key)
+        return standalone(rows.reshape(-1)[:count].reshape(shape))
     outer, inner = (*shape[:split], *[1] * (len(shape) - split)), shape[split:]
     row, column = (iota(math.prod(part)).int().reshape(part) for part in (outer, inner))
     return _fractions(row, column, key[0], key[1])
