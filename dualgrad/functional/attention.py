@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core import dtypes
+from dualgrad.core.modes import current_mode
 from dualgrad.core.rows import Matrices, fused
 from dualgrad.core.shapes import broadcast
 from dualgrad.core.tensor import Tensor
@@ -42,10 +43,10 @@ def mask_bias(name: str, mask: Tensor, dtype: dtypes.dtype, allows: bool = True)
     return mask.to(dtype)
 
 
-def _weights(
-    query: Tensor, key: Tensor, bias: Tensor | None, factors: Tensor | None, scale: float
-) -> Tensor:
-    """The softmax of the scores, times the factors of a dropout."""
+def _softmax_parts(
+    query: Tensor, key: Tensor, bias: Tensor | None, scale: float
+) -> tuple[Tensor, Tensor]:
+    """The powers of the scores, and what makes each row of them sum to 1."""
     scores = matmul_transposed(query * scale, key)
     if bias is not None:
         scores = scores + bias
@@ -56,15 +57,23 @@ def _weights(
         scores = scores - peak(scores, last).maximum(floor)
     powers = scores.exp()
     sums = total(powers, last)
-    weights = powers * (1 / where(sums == 0, promotion.convert(1, sums.dtype), sums))
+    return powers, 1 / where(sums == 0, promotion.convert(1, sums.dtype), sums)
+
+
+def _weights(
+    query: Tensor, key: Tensor, bias: Tensor | None, factors: Tensor | None, scale: float
+) -> Tensor:
+    """The softmax of the scores, times the factors of a dropout."""
+    powers, shares = _softmax_parts(query, key, bias, scale)
+    weights = powers * shares
     return weights if factors is None else weights * factors
 
 
 def _cores(query: Tensor, key: Tensor, value: Tensor, *others: Any) -> str | None:
     pairs = query._data.shape[-2], key._data.shape[-2]
     masks = [x._data.shape[-2:] for x in others if isinstance(x, Tensor)]
-    suits = min(pairs) > 2 and math.prod(pairs) <= _MOST_PAIRS
-    return "le se sv" + " ls" * len(masks) + " lv" if suits and {*masks} <= {pairs} else None
+    suits = min(pairs) > 2 and {*masks} <= {pairs}
+    return "le se sv" + " ls" * len(masks) + " lv" if suits else None
 
 
 @fused(Matrices(_cores))
@@ -77,6 +86,19 @@ def _attend(
     scale: float,
 ) -> Tensor:
     return _weights(query, key, bias, factors, scale) @ value
+
+
+def _attend_long(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    factors: Tensor | None,
+    scale: float,
+) -> Tensor:
+    """It normalises last, so that backward holds the powers and not the weights as well."""
+    powers, shares = _softmax_parts(query, key, bias, scale)
+    return ((powers if factors is None else powers * factors) @ value) * shares
 
 
 def _dropped(shape: Shape, like: Tensor, p: float) -> Tensor | None:
@@ -134,8 +156,12 @@ def scaled_dot_product_attention(
         given = mask_bias(name, attn_mask, wide.dtype)
         bias = given if bias is None else bias + given
     scale = (q[-1] or 1) ** -0.5 if scale is None else scale
+    attend = _attend if q[-2] * k[-2] <= _MOST_PAIRS else _attend_long
+    if attend is _attend and (dropout_p or len(q) != 4) and current_mode().grad:
+        # The kernel saves its arguments, and here PyTorch lets the caller overwrite these two.
+        wide, bias = wide.clone(), bias if attn_mask is None or bias is None else bias.clone()
     bias, factors = _over_pairs(bias, pairs), _dropped(pairs, wide, dropout_p)
-    return narrowed(_attend(wide, widened(key), widened(value), bias, factors, scale), query)
+    return narrowed(attend(wide, widened(key), widened(value), bias, factors, scale), query)
 
 
 _MULTI = "multi_head_attention_forward"
@@ -259,9 +285,12 @@ def multi_head_attention_forward(
             bias = cat([bias, zeros(*bias.shape[:-1], 1, dtype=bias.dtype)], -1)
 
     pairs = (batch, heads, length, k.shape[2])
+    attend = _attend if math.prod(pairs[2:]) <= _MOST_PAIRS else _attend_long
+    if attend is _attend and dropout_p and training and bias is not None:
+        bias = bias.clone()  # As in `scaled_dot_product_attention`.
     settings = _over_pairs(bias, pairs), _dropped(pairs, q, dropout_p * training), depth**-0.5
     weights = _weights(q, k, *settings) if need_weights else None
-    mixed = _attend(q, k, v, *settings) if weights is None else weights @ v
+    mixed = attend(q, k, v, *settings) if weights is None else weights @ v
     joined = narrowed(mixed, query).permute(2, 0, 1, 3).reshape(query.shape)
     result = linear(joined, out_proj_weight, out_proj_bias)
     if weights is None:

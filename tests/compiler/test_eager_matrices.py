@@ -1,5 +1,8 @@
 """Functions of matrices, whose one kernel serves every size."""
 
+import tracemalloc
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -78,3 +81,41 @@ def test_what_the_kernel_cannot_do_runs_plainly(function):
     tensors, seed = [random(rng, 2, 4, 9), random(rng, 2, 9, 6)], random(rng, 2, 4, 6)
     marked = fused(Matrices(lambda *_: "ij jk ik"))(function)
     assert_close(with_gradients(marked, tensors, seed), with_gradients(function, tensors, seed))
+
+
+@pytest.mark.parametrize("p", [0, 0.3])
+def test_long_attention_is_the_same_function(p, monkeypatch):
+    tensors = [dg.randn(2, 170, 4, dtype=dg.float64) for _ in range(3)] + [dg.randn(170, 170)]
+    tensors[3][1], found = -np.inf, []
+    for most in (attention._MOST_PAIRS, 170 * 170):
+        monkeypatch.setattr(attention, "_MOST_PAIRS", most)
+        dg.manual_seed(0)
+        attend = partial(F.scaled_dot_product_attention, dropout_p=p)
+        result, grads = with_gradients(attend, tensors, tensors[0])
+        found.append([result, *grads[:3]])
+    assert_close(*found, 1e-12)
+
+
+def test_long_attention_keeps_one_array_of_weights():
+    x = dg.randn(400, 4, requires_grad=True)
+    F.scaled_dot_product_attention(x, x, x)
+    tracemalloc.start()
+    try:
+        result = F.scaled_dot_product_attention(x, x, x)
+        assert tracemalloc.get_traced_memory()[0] < 1.5 * 400 * 400 * result.itemsize
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("shape", "p"), [((2, 5, 4), 0), ((2, 2, 5, 4), 0.3)])
+def test_the_query_and_the_mask_may_be_overwritten_before_backward(shape, p):
+    x, layer, found = dg.randn(shape, requires_grad=True), dg.nn.MultiheadAttention(4, 2, 0.3), []
+    for overwrites in (False, True):
+        dg.manual_seed(0)
+        query, mask, rows = x * 2, dg.randn(5, 5), x.reshape(5, -1, 4)
+        total = F.scaled_dot_product_attention(query, x, x, mask, p).sum()
+        total += layer(rows, rows, rows, attn_mask=mask, need_weights=False)[0].sum()
+        if overwrites:
+            query.zero_(), mask.zero_()
+        found.append(dg.autograd.grad(total, x))
+    assert_close(*found, 0)
