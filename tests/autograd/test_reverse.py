@@ -109,6 +109,13 @@ def test_a_hook_that_writes_to_its_gradient_harms_no_other():
     assert_close((x.grad, y.grad), (doubles([5, 5]), doubles([3, 3])))
 
 
+def test_a_hooked_gradient_is_the_same_whatever_else_is_asked_for():
+    x = leaf(1.0)
+    y = x * 1
+    y.register_hook(lambda g: g * 2)
+    assert grad(y * 1, [y])[0] == grad(y * 1, [y, x])[0] == 2
+
+
 def test_a_hook_may_go_backward_itself():
     x, inner = leaf(1.0), leaf(2.0)
     cube = inner**3
