@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core.storage import address
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, Shape
 from dualgrad.native import jit
 from dualgrad.native.ir import SCALARS, Value, scalar_of
 from dualgrad.native.kernel import Kernel
@@ -26,13 +26,18 @@ _DTYPES = {scalar: np.dtype(name) for name, scalar in SCALARS.items()}
 Linker = Callable[[Sequence[Operand], Callable[..., Any]], Callable[..., Any]]
 
 
+def _common_shape(arrays: Sequence[Array]) -> Shape:
+    """`np.broadcast` stops at 32 dimensions, and arrays at 64."""
+    return functools.reduce(np.logical_or, [np.zeros(np.shape(x), bool) for x in arrays]).shape
+
+
 def _on_any_arrays(link: Linker) -> Callable[..., Array]:
     """Keep a chain of native functions, with a link for each kind of arguments that turns up."""
     run: Callable[..., Any]
 
     def extend(*arrays: Array) -> Any:
         nonlocal run
-        np.broadcast(*arrays)  # Shapes that do not fit come here too.
+        _common_shape(arrays)  # Shapes that do not fit come here too.
         if not all(type(x) is np.ndarray for x in arrays):
             return None
         kinds = [Operand(Role.ROWS if x.ndim else Role.SHARED, x.dtype, ()) for x in arrays]
@@ -44,12 +49,13 @@ def _on_any_arrays(link: Linker) -> Callable[..., Array]:
         if result is not None:
             return result
         # Native code takes no NumPy scalars, no empty arrays, and not every number of dimensions.
-        wide = np.broadcast_arrays(*arrays)
+        shape = _common_shape(arrays)
+        wide = [np.broadcast_to(x, shape) for x in arrays]
         # If they are empty, a run on ones shows the result's dtype.
         result = run(*[x.flatten() if x.size else np.ones(1, x.dtype) for x in wide])
         if result is None:
             raise MemoryError("a native kernel could not allocate its scratch memory")
-        return result[: wide[0].size].reshape(wide[0].shape)
+        return result[: wide[0].size].reshape(shape)
 
     run = extend
     return call

@@ -241,3 +241,12 @@ def test_one_pass_gives_the_recorded_bits_and_the_tape_saves_no_addend(function)
     x.zero_()
     recorded.sum().backward()
     assert source.grad.ne(0).all()
+
+
+@pytest.mark.parametrize("function", [lambda x, _: dg.special.ndtr(x), dg.polar])
+def test_operands_that_a_gradient_does_not_need_may_be_overwritten(function):
+    leaf, other = dg.rand(3, requires_grad=True), dg.rand(3)
+    (want,) = dg.autograd.grad(function(leaf, other).real.sum(), leaf)
+    result = function(x := leaf.clone(), other)
+    x.zero_(), other.zero_()
+    assert dg.autograd.grad(result.real.sum(), leaf)[0].equal(want)

@@ -66,6 +66,18 @@ def test_polygamma(n):
     np.testing.assert_allclose(dg.polygamma(n, x.double()), exact, rtol=2e-14, atol=1e-290)
 
 
+@pytest.mark.parametrize("dtype", [dg.float32, dg.float64])
+def test_signed_zeros(dtype):
+    zeros = dg.tensor([0.0, -0.0], dtype=dtype)
+    assert dg.digamma(zeros).tolist() == [-math.inf, math.inf]
+    assert dg.polygamma(1, zeros).tolist() == [math.inf, math.inf]
+    assert dg.polygamma(2, zeros).tolist() == [-math.inf, -math.inf]
+    assert special.log_ndtr(zeros + 100).signbit().all()
+    assert dg.erfinv(zeros).signbit().tolist() == [False, True]
+    assert not special.entr(zeros).signbit().any()
+    assert not dg.lgamma(dg.tensor([1, 2], dtype=dtype)).signbit().any()
+
+
 def test_digamma_of_doubles_beside_its_root():
     x = 1.4616321449683622 + np.outer([1, -1], np.geomspace(1e-16, 0.6, 99)).ravel()
     with mpmath.workdps(40):
@@ -73,7 +85,7 @@ def test_digamma_of_doubles_beside_its_root():
     np.testing.assert_allclose(dg.digamma(dg.from_numpy(x)), exact, rtol=1e-14)
 
 
-@pytest.mark.parametrize("s", [0.5, 1, 1.001, 1.5, 2, 3, 7.7, 20, 150, 1e30])
+@pytest.mark.parametrize("s", [0.5, 1, 1.001, 1.5, 2, 3, 7.7, 20, 150, 1e30, math.inf])
 def test_zeta(s):
     x, s = singles(), dg.tensor(float(s))
     x = x[~(x < -20)]  # Each unit below 0 is one more term.
@@ -98,6 +110,11 @@ def test_any_shape(function, shape):
     x = dg.rand(shape)
     assert_within_4_ulp(function(x).reshape(-1), function(x.double()).reshape(-1), x.reshape(-1))
     assert function(x).shape == shape
+
+
+def test_more_dimensions_than_numpy_broadcasts():
+    x = dg.rand(2, 3)
+    assert dg.digamma(x.view(2, *[1] * 40, 3)).view(2, 3).equal(dg.digamma(x))
 
 
 def test_shapes_that_do_not_broadcast_are_refused():

@@ -112,9 +112,11 @@ def angle(input: Tensor) -> Tensor:
     return minimum(relu(0 - input), 1).ceil() * math.pi
 
 
-@fused()
 def _cartesian(size: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
     return size * cos(angle), size * sin(angle)
+
+
+_fused_cartesian = fused()(_cartesian)
 
 
 @operator(OUT)
@@ -123,7 +125,9 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     same_dtype("polar", abs, angle)
     if not abs.is_floating_point():
         raise RuntimeError(f"polar: needs floating-point operands, got {abs.dtype}; use .float()")
-    return complex(*_cartesian(abs, angle))
+    # Fusion saves both operands, and the gradient of the magnitude needs neither.
+    is_plain = abs.requires_grad and not angle.requires_grad
+    return complex(*(_cartesian if is_plain else _fused_cartesian)(abs, angle))
 
 
 def _rescaled_angle(name: str, input: Tensor, factor: float) -> Tensor:

@@ -15,7 +15,7 @@ from dualgrad.native.elementwise import declare_native
 from dualgrad.native.ir import Value
 from dualgrad.native.lanes import lanewise
 from dualgrad.native.vector_angles import sin
-from dualgrad.native.vector_math import exp, from_libm, in_double, log, patched, polynomial
+from dualgrad.native.vector_math import clamp, exp, from_libm, in_double, log, patched, polynomial
 from dualgrad.ops.creation.tables import table
 from dualgrad.ops.families import FLOATING
 from dualgrad.ops.promotion import inexact
@@ -46,7 +46,7 @@ def _lgamma_natively(x: Value) -> Value:
         is_low = size < 1
         y = is_low.select(size + 1, size)
         rest = fitted(y, lambda t: reference(t) / ((t - 1) * (t - 2)), 1, 3, 21)
-        return (y - 1) * (y - 2) * rest - is_low.select(logarithm, 0)
+        return (y - 1) * (y - 2) * rest + is_low.select(-logarithm, 0)
 
     def far() -> Value:
         return (size - 0.5) * (logarithm - 1) - 0.5 + fitted(1 / size, excess, 0, 1 / 3, 9)
@@ -82,12 +82,12 @@ def _zeta_tail(s: Value | float, inverse: Value) -> Value:
 
 
 def _polygamma_right(x: Value, n: int) -> Value:
-    """Ten terms of the series, and its tail."""
+    """Ten terms of the series, and its tail. Only digamma heeds the sign of a zero."""
     inverse = 1 / (x + 10)
     lead = _whole_power(inverse, n) if n else 1
     total = lead * (inverse * _zeta_tail(n + 1, inverse) + (1 / n if n else -log(x + 10)))
     for k in reversed(range(10)):
-        total = total + _whole_power(1 / (x + k if k else x), n + 1)
+        total = total + _whole_power(1 / (x + k if k or n else x), n + 1)
     return (total if n % 2 else -total) * (float(math.factorial(n)) if n <= 170 else math.inf)
 
 
@@ -184,7 +184,7 @@ def igammac(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _zeta_natively(s: Value, q: Value) -> Value:
-    s, q = s.code.matched(s, q)
+    s, q = s.code.matched(clamp(s, 0, 1e30), q)  # Infinity times `log(1)` would be NaN.
     is_pole = (q <= 0) & q.equals(q.intrinsic("floor"))
 
     def step(q: Value, total: Value) -> tuple[Value, Sequence[Value]]:

@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
-from dualgrad.core.rows import fused
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array
 from dualgrad.native.elementwise import declare_native
 from dualgrad.native.ir import Value
 from dualgrad.native.vector_math import exp, in_double, log, patched
 from dualgrad.ops.families import FLOATING
+from dualgrad.ops.pointwise.natively import one_pass
 from dualgrad.ops.registry import ELEMENTWISE, FOREACH, OUT, operator, primitive
 from dualgrad.ops.special.fits import fitted
 from dualgrad.ops.special.kernels import (
@@ -121,14 +121,18 @@ declare_native("ndtri", "s", lambda p: _stretched(2 * p - 1, 4 * p * (1 - p), ma
 @primitive(FLOATING)
 def erfinv(input: Array) -> Array:
     """The inverse of the error function."""
-    return scipy_special("erfinv")(input)
+    return np.copysign(scipy_special("erfinv")(input), input)  # SciPy drops the sign of a zero.
+
+
+@one_pass
+def _ndtr(input: Tensor) -> Tensor:
+    return erfc(input * -math.sqrt(0.5)) * 0.5
 
 
 @operator(OUT, names="special.ndtr")
-@fused()
 def ndtr(input: Tensor) -> Tensor:
     """The distribution function of the standard normal distribution."""
-    return erfc(input * -math.sqrt(0.5)) * 0.5
+    return _ndtr(input)
 
 
 def _log_ndtr_natively(x: Value) -> Value:
@@ -136,7 +140,8 @@ def _log_ndtr_natively(x: Value) -> Value:
     scaled, exponent = _erfcx_of_size(x.intrinsic("fabs") * math.sqrt(0.5), 0) / 2, -0.5 * x * x
     upper = scaled * exp(exponent)
     lower = 1 - upper
-    return log((x < 0).select(scaled, lower)) + (x < 0).select(exponent, 1 - lower - upper)
+    value = log((x < 0).select(scaled, lower)) + (x < 0).select(exponent, 1 - lower - upper)
+    return -value.intrinsic("fabs")  # It vanishes from below.
 
 
 of_singles("log_ndtr", _log_ndtr_natively)

@@ -33,7 +33,7 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
 
 
 def _entropy(x: Value) -> Value:
-    return (x <= 0).select(x.equals(0).select(x, -math.inf), -x * log(x))
+    return (x <= 0).select(x.equals(0).select(x.intrinsic("fabs"), -math.inf), -x * log(x))
 
 
 declare_native("entr", "f", _entropy, 20)
