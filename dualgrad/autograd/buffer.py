@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dualgrad.core.types import Array, Shape
-from dualgrad.native.copies import add_into, copy_into
+from dualgrad.native.copies import add_into, copy_into, zeros
 from dualgrad.ops.shape.splitting import Key
 from dualgrad.ops.writes import put_through
 
@@ -28,7 +28,7 @@ class Buffer:
 
     def dense(self) -> Array:
         if self.key is not None:
-            whole = np.zeros(self.shape, self.dtype)
+            whole = zeros(self.shape, self.dtype)
             copy_into(whole[self.key], self.values)
             self.values, self.key = whole, None
         return self.values

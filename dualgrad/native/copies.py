@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualgrad.core.types import Array
+from dualgrad.core.types import Array, Shape
 from dualgrad.native import arrays, jit, threads
 from dualgrad.native.ir import BYTES, Value, transposed
 from dualgrad.native.kernel import Kernel, Target
@@ -20,6 +21,8 @@ SMALL = 4096
 UNIT, SIDE = 2048, 32
 #: An axis that is shorter does not make the innermost loop.
 SHORT = 8
+#: More bytes than this come from the system, whose pages are zero until they are touched.
+_LAZY = 1 << 24
 
 _KERNEL, _DTYPE, _ITEM = range(3)
 # A job: these words, and then the axes from the innermost out.
@@ -45,6 +48,14 @@ def copied(array: Array, order: Any = "C") -> Array:
     if array.size < SMALL:
         return array.copy(order)
     copy_into(result := np.empty_like(array, order=order), array)
+    return result
+
+
+def zeros(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """`np.zeros`. The threads fill the parts that they will go on to use."""
+    if not 16 * SMALL <= math.prod(shape) <= _LAZY // dtype.itemsize:
+        return np.zeros(shape, dtype)
+    copy_into(result := np.empty(shape, dtype), np.zeros((), dtype))
     return result
 
 

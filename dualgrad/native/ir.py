@@ -160,6 +160,11 @@ class Value:
             return self.load("i8", lanes).differs(0)
         return self.code.emit(scalar, lanes, f"load {type_of(scalar, lanes)}, {self}, align 1")
 
+    def prefetch_for_writing(self) -> None:
+        """Of a pointer: start to fetch its line, which another core may hold."""
+        hints = (self.code.constant("i32", hint) for hint in (1, 3, 1))
+        self.code.call("llvm.prefetch.p0", "void", self, *hints)
+
     def word(self, index: Value | int, scalar: str = "i64") -> Value:
         """Of a pointer to 64-bit words: one of them."""
         return self.at("i64", index).load(scalar)

@@ -2,7 +2,9 @@
 
 import math
 
+import mpmath
 import mpmath as mp
+import numpy as np
 import pytest
 
 import dualgrad as dg
@@ -134,3 +136,10 @@ def test_errors(call, error, message):
 def test_polynomials_of_high_degree_are_exact_where_they_are_normalised():
     assert special.legendre_polynomial_p(doubles([1, -1]), 5001).tolist() == [1, -1]
     assert special.laguerre_polynomial_l(doubles(0), 5001).item() == 1
+
+
+@pytest.mark.parametrize("n", [21, 100, 170, 201, 600])
+def test_polygamma_of_a_high_order(n):
+    points = [n / 3, n / 2, n, 2.0 * n]
+    want = [float(mpmath.polygamma(n, x)) for x in points]
+    np.testing.assert_allclose(dg.polygamma(n, dg.tensor(points, dtype=dg.float64)), want, 1e-11)

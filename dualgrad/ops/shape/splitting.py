@@ -8,13 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import index as as_integer
 from typing import Any
 
-import numpy as np
-
 from dualgrad.core.devices import memory_format
 from dualgrad.core.shapes import as_ints, wrap_dim
 from dualgrad.core.tensor import Tensor
 from dualgrad.core.types import Array, Dims, Shape
-from dualgrad.native.copies import copy_into
+from dualgrad.native.copies import copy_into, zeros
 from dualgrad.ops.families import Reindexing, View
 from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import COPY, METHOD, operator, primitive
@@ -33,7 +31,7 @@ def subscript(input: Array, key: Key) -> Array:
 @primitive(Reindexing(lambda size, shape, key: ((size, *shape), (ALL, *key))))
 def embed(input: Array, shape: Shape, key: Key) -> Array:
     """Zeros of the given shape, with `input` at `key`: the adjoint of `subscript`."""
-    result = np.zeros(shape, input.dtype)
+    result = zeros(shape, input.dtype)
     copy_into(result[key], input)
     return result
 

@@ -83,17 +83,19 @@ def _zeta_tail(s: Value | float, inverse: Value) -> Value:
 
 def _polygamma_right(x: Value, n: int) -> Value:
     """Ten terms of the series, and its tail. Only digamma heeds the sign of a zero."""
+    # A large factorial goes into the powers, which would underflow without it.
+    root, factor = (math.exp(math.lgamma(n + 1) / (n + 1)), 1) if n > 20 else (1, math.factorial(n))
     inverse = 1 / (x + 10)
-    lead = _whole_power(inverse, n) if n else 1
+    lead = _whole_power(inverse * root, n) * root if n else 1
     total = lead * (inverse * _zeta_tail(n + 1, inverse) + (1 / n if n else -log(x + 10)))
     for k in reversed(range(10)):
-        total = total + _whole_power(1 / (x + k if k or n else x), n + 1)
-    return (total if n % 2 else -total) * (float(math.factorial(n)) if n <= 170 else math.inf)
+        total = total + _whole_power(root / (x + k if k or n else x), n + 1)
+    return (total if n % 2 else -total) * float(factor)
 
 
 def _polygamma_natively(x: Value, n: int) -> Value:
     """Below 0 by reflection, where `pi cot(pi x)` has derivatives that are polynomials in it."""
-    n = min(n, 172 - n % 2)  # From 171 on, the factorial is infinite.
+    order, n = n, min(n, 172 - n % 2)  # From 171 on, that polynomial's terms are infinite.
 
     def reflected(x: Value, right: Value) -> Value:
         offset, terms = x - x.intrinsic("roundeven"), np.array([np.pi, 0])
@@ -107,7 +109,7 @@ def _polygamma_natively(x: Value, n: int) -> Value:
         return value if n else offset.equals(0).select(math.nan, value)
 
     def wide(y: Value) -> Value:
-        right = _polygamma_right((y < 0).select(1 - y, y), n)
+        right = _polygamma_right((y < 0).select(1 - y, y), order)
         return patched(right, y < 0, lambda: reflected(y, right))
 
     value = in_double(wide, x)
