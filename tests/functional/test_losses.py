@@ -152,3 +152,24 @@ def test_a_result_may_be_overwritten_before_backward(function):
     x = dg.randn(3, 2, 3, dtype=dg.float64, requires_grad=True)
     (want,) = dg.autograd.grad(function(x).sum() * 2, x)
     assert dg.equal(dg.autograd.grad(function(x).mul_(2).sum(), x)[0], want)
+
+
+@pytest.mark.parametrize(
+    ("loss", "count", "changed"),
+    [
+        (F.margin_ranking_loss, 3, (0, 1)),
+        (F.hinge_embedding_loss, 2, (0, 1)),
+        (lambda x, y: F.cosine_embedding_loss(x.diag(), x.diag() + 1, y), 2, (1,)),
+        (lambda x, y: F.smooth_l1_loss(x * 2, y, beta=0), 2, (1,)),
+        (F.poisson_nll_loss, 2, (0,)),
+        (F.gaussian_nll_loss, 3, (0, 1, 2)),
+    ],
+)
+def test_an_argument_may_change_before_backward_where_pytorch_allows_it(loss, count, changed):
+    leaf = dg.tensor([0.5, -0.25, 2.0], requires_grad=True)
+    arguments = [leaf.clone(), dg.tensor([1.0, -1.0, 1.0]), dg.ones(3)][:count]
+    (expected,) = dg.autograd.grad(loss(*arguments), leaf, retain_graph=True)
+    result = loss(*arguments)
+    for position in changed:
+        arguments[position].mul_(-3)
+    assert dg.autograd.grad(result, leaf)[0].equal(expected)

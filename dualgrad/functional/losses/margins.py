@@ -76,8 +76,8 @@ def soft_margin_loss(
 
 
 @fused()
-def _shortfall(input1: Tensor, input2: Tensor, target: Tensor, margin: float) -> Tensor:
-    return (target * (input2 - input1) + margin).relu()
+def _shortfall(gap: Tensor, target: Tensor, margin: float) -> Tensor:
+    return (target * gap + margin).relu()
 
 
 def margin_ranking_loss(
@@ -91,13 +91,13 @@ def margin_ranking_loss(
 ) -> Tensor:
     """How far `input1` is from leading by the margin where the target is 1, or `input2` at -1."""
     _check_alike("margin_ranking_loss", input1, input2, target)
-    losses = _shortfall(input1, input2, target, margin * 1.0)
+    losses = _shortfall(input2 - input1, target, margin * 1.0)
     return reduced("margin_ranking_loss", losses, reduction, size_average, reduce)
 
 
 @fused()
-def _by_distance(input: Tensor, target: Tensor, margin: float) -> Tensor:
-    return where(target == -1, 0, input) + where(target == 1, 0, (margin - input).relu())
+def _by_distance(input: Tensor, alike: Tensor, unlike: Tensor, margin: float) -> Tensor:
+    return where(unlike, 0, input) + where(alike, 0, (margin - input).relu())
 
 
 def hinge_embedding_loss(
@@ -109,16 +109,17 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The distance `input` where the target is 1, and its shortfall from the margin at -1."""
-    losses = _by_distance(input, target, margin)
+    # What is fused saves its arguments, and the caller may change these two before backward.
+    losses = _by_distance(input.clone(), target == 1, target == -1, margin)
     return reduced("hinge_embedding_loss", losses, reduction, size_average, reduce)
 
 
 @fused()
 def _by_cosine(
-    dot: Tensor, square1: Tensor, square2: Tensor, target: Tensor, margin: float
+    dot: Tensor, square1: Tensor, square2: Tensor, alike: Tensor, unlike: Tensor, margin: float
 ) -> Tensor:
     cosine = dot * (square1 + 1e-12).rsqrt() * (square2 + 1e-12).rsqrt()
-    return where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).relu(), 0))
+    return where(alike, 1 - cosine, where(unlike, (cosine - margin).relu(), 0))
 
 
 def cosine_embedding_loss(
@@ -139,8 +140,8 @@ def cosine_embedding_loss(
         )
     first, second = widened(input1), widened(input2)
     dot, square1, square2 = (x.sum(-1) for x in (first * second, first.square(), second.square()))
-    losses = narrowed(_by_cosine(dot, square1, square2, target, margin), input1)
-    return reduced(name, losses, reduction, size_average, reduce)
+    losses = _by_cosine(dot, square1, square2, target == 1, target == -1, margin)
+    return reduced(name, narrowed(losses, input1), reduction, size_average, reduce)
 
 
 def _score_rows(name: str, input: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ def _huber(input: Tensor, target: Tensor, width: float) -> Tensor:
 
 @fused()
 def _smooth_l1(input: Tensor, target: Tensor, beta: float) -> Tensor:
-    return _huber(input, target, beta) / beta if beta else (input - target).abs()
+    return _huber(input, target, beta) / beta
 
 
 def smooth_l1_loss(
@@ -87,7 +87,7 @@ def smooth_l1_loss(
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     _check_shapes("smooth_l1_loss", input, target)
-    losses = _smooth_l1(input, target, beta)
+    losses = _smooth_l1(input, target, beta) if beta else (input - target).abs()
     return reduced("smooth_l1_loss", losses, reduction, size_average, reduce)
 
 
@@ -130,14 +130,15 @@ def poisson_nll_loss(
 
     `full` adds Stirling's approximation of `log(target!)`.
     """
-    losses = _poisson(input, target, bool(log_input), bool(full), eps)
+    # What is fused saves its arguments, and the caller may change the input before backward.
+    losses = _poisson(input.clone(), target, bool(log_input), bool(full), eps)
     return reduced("poisson_nll_loss", losses, reduction, size_average, reduce)
 
 
 @fused()
-def _gaussian(input: Tensor, target: Tensor, var: Tensor, full: bool, eps: float) -> Tensor:
+def _gaussian(error: Tensor, var: Tensor, full: bool, eps: float) -> Tensor:
     var = where(var < eps, (var - var.detach()) + eps, var)
-    losses = (var.log() + (input - target).square() / var) * 0.5
+    losses = (var.log() + error.square() / var) * 0.5
     return losses + math.log(math.tau) / 2 if full else losses
 
 
@@ -167,4 +168,5 @@ def gaussian_nll_loss(
                 "each size must be the input's or 1"
             )
     require(~(var < 0), ValueError, f"{name}: a variance is negative")
-    return reduced(name, _gaussian(input, target, var, bool(full), eps), reduction)
+    # What is fused saves its arguments, and the caller may change all three before backward.
+    return reduced(name, _gaussian(input - target, var.clone(), bool(full), eps), reduction)
