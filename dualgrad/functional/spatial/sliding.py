@@ -146,12 +146,14 @@ def _small_plane(input: Array | Tensor, window: Window, counts: Shape) -> int | 
 
 IMAGES, PLANES = Rows(small_image, least=4096), Rows(_small_plane, least=4096)
 _product = PRIMITIVES["matmul"].kernel
+#: The most taps in depth for which a volume is copied.
+_COPIES = 8
 
 
-def _is_stack(input: Array) -> bool:
-    """Whether it holds volumes whose images would be convolved natively."""
+def _is_stack(input: Array, window: Window) -> bool:
+    """Whether it holds volumes whose images would be convolved natively, in a few copies."""
     is_large = input.ndim == 5 and input.size >= IMAGES.least and input.dtype.char in "fd"
-    return is_large and input.shape[3] * input.shape[4] <= _SMALL
+    return is_large and input.shape[3] * input.shape[4] <= _SMALL and window.kernel[0] <= _COPIES
 
 
 def _as_images(volumes: Array, window: Window) -> Array:
@@ -170,7 +172,7 @@ def convolve(
 ) -> Array:
     """Correlate (batch, channels, *size) with (outputs, channels / groups, *kernel)."""
     window = Window(weight.shape[2:], stride, padding, dilation)
-    if _is_stack(input) and weight.size:
+    if _is_stack(input, window) and weight.size:
         filters = weight.reshape(len(weight), -1, *window.kernel[1:])
         rest = stride[1:], padding[1:], dilation[1:], groups
         images = PRIMITIVES["convolve"].eager_kernel(_as_images(input, window), filters, *rest)
@@ -242,7 +244,7 @@ def convolve_weight(
     """The transpose of `convolve` in a weight with the given kernel size."""
     shape = (output.shape[1], input.shape[1] // groups, *kernel_size)
     window = Window(kernel_size, stride, padding, dilation)
-    if _is_stack(input) and output.size:
+    if _is_stack(input, window) and output.size:
         images = copied(output.swapaxes(1, 2), "C").reshape(-1, shape[0], *output.shape[3:])
         rest = *[field[1:] for field in window], groups
         flat: Array = PRIMITIVES["convolve_weight"].eager_kernel(

@@ -51,7 +51,7 @@ def _bisect(rows: Strided, keys: Strided, counts: Strided, *, right: bool, alone
 
 def _native(array: Array) -> Array:
     """In the same order, and a dtype that native code has."""
-    return array if array.dtype.kind == "f" else array.astype(np.int64, copy=False)
+    return array if array.itemsize >= 4 else array.astype(np.float32)
 
 
 @primitive(ALONG_DIMS, differentiable=False)
@@ -64,7 +64,8 @@ def count_below(sequences: Array, values: Array, right: bool) -> Array:
         return np.zeros(values.shape, np.int64)
     if not any(sequences.strides[:-1]):  # One row, perhaps repeated.
         sequences = sequences[(0,) * (sequences.ndim - 1)]
-        if values.size <= _FEW:
+        # Widening a long sequence would take longer than the search.
+        if values.size <= _FEW or (values.itemsize < 4 and values.size * _FEW < sequences.size):
             return sequences.searchsorted(values, "right" if right else "left")
     rows = _native(sequences).reshape(-1, sequences.shape[-1])
     keys = _native(values).reshape(len(rows), -1)

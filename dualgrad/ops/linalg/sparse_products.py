@@ -55,6 +55,8 @@ def sparse_product(table: Array, scale: Array, rows: Array, bags: Array, count: 
     """`count` rows, with `scale[i] * table[rows[i]]` added to row `bags[i]` for each `i`."""
     is_native = table.dtype is scale.dtype in NATIVE_DTYPES and table.dtype.kind == "f"
     if is_native and rows.dtype == bags.dtype == np.int64:
+        if len(rows) < len(table) and not table.flags.c_contiguous:  # Copy only the rows in use.
+            table, rows = table[rows], np.arange(len(rows))
         result = np.zeros((count, table.shape[1]), table.dtype)
         _add_rows(np.ascontiguousarray(table), scale, rows, bags, result)
         return result

@@ -181,12 +181,18 @@ def _choices(size: int, r: int, with_replacement: bool) -> Array:
     # Choices with replacement are those from a longer vector, less each one's position in the row.
     pool = size + (r - 1 if with_replacement else 0)
     check_fits("combinations", (math.comb(pool, r), r), dtypes.int64)
-    columns = [np.arange(pool - r + 1, dtype=np.int64)]
+    # The last element of each beginning of a choice, and where its continuations end in the next.
+    last, levels = np.arange(pool - r + 1, dtype=np.int64), []
     for position in range(1, r):
-        options = pool - r + position - columns[-1]
-        firsts = (columns[-1] + 1 + options - options.cumsum()).repeat(options)
-        columns = [*[x.repeat(options) for x in columns], firsts + np.arange(len(firsts))]
-    return np.stack([x - i if with_replacement else x for i, x in enumerate(columns)], 1)
+        options = pool - r + position - last
+        levels.append((last, ends := options.cumsum()))
+        firsts = (last + 1 + options - ends).repeat(options)
+        last = firsts + np.arange(len(firsts))
+    columns, edges = [last], np.arange(len(last) + 1)
+    for last, ends in reversed(levels):
+        edges = np.append(0, edges[ends])
+        columns.append(last.repeat(np.diff(edges)))
+    return np.stack([x - i if with_replacement else x for i, x in enumerate(columns[::-1])], 1)
 
 
 @operator()
