@@ -221,10 +221,10 @@ def pooled_bags(
         result = where(filled, take_along(table, places[first], 0), 0)
         winners = where(filled, rows[first], 0)
     else:
-        scale = per_sample_weights
-        scale = (
-            _full(rows._data.shape, 1, table.dtype) if scale is None else flattened(widened(scale))
-        )
+        if per_sample_weights is None:
+            scale = _full(rows._data.shape, 1, table.dtype)
+        else:
+            scale = flattened(widened(per_sample_weights))
         result = subscript(sparse_product(table, scale, places, bags, count + 1), kept)
         if mode == "mean":
             result = _means(result, _reshape(sizes, (count, 1)))

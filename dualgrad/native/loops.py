@@ -2,7 +2,7 @@
 
 They serve primitives whose index work would take NumPy dozens of passes. The function runs once
 for each set of dtypes and ranks, to write the code: its numbers are `Value`s, and the body of each
-`for` over a `span` runs one time. Every access to an array is checked.
+`for` over a `span` runs one time. Every index into a `Strided` is checked.
 """
 
 from __future__ import annotations
@@ -75,10 +75,8 @@ class Strided:
     def merged(self, start: int, stop: int | None = None) -> Strided:
         """Of a contiguous array: with the dimensions from `start` to `stop` as one."""
         _end_if(self.array.is_contiguous() ^ True, _FAULTY)
-        one, rest = (
-            self.start.code.constant("i64", 1),
-            slice(len(self.shape) if stop is None else stop, None),
-        )
+        one = self.start.code.constant("i64", 1)
+        rest = slice(len(self.shape) if stop is None else stop, None)
         size, step = (
             functools.reduce(mul, x, one) for x in (self.shape[start:stop], self.shape[rest])
         )
@@ -167,10 +165,7 @@ def together(stop: Value, cycles: Value | None = None) -> Iterator[Value]:
 def sum_over(indices: Value, terms: Value) -> Value:
     """The sum of a vector's lanes, with each of the indices from `together` counted once."""
     before = indices.shuffle([LANES, *range(LANES - 1)], indices - 1)
-    total = indices.differs(before).select(terms, 0)
-    while half := total.lanes // 2:
-        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
-    return total
+    return indices.differs(before).select(terms, 0).folded(add)
 
 
 def when(condition: Value) -> AbstractContextManager[None]:

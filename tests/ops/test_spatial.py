@@ -243,3 +243,14 @@ def test_a_grid_gets_the_gradient_of_each_channel_once(channels):
         dg.autograd.grad(y.sin().sum(), (x, grid)) for y in (whole, dg.cat(parts, 1))
     )
     assert all(map(dg.allclose, found, expected))
+
+
+def test_padding_keeps_the_sign_of_zero():
+    assert F.pad(dg.ones(1), (1, 0), value=-0.0).signbit().tolist() == [True, False]
+
+
+def test_a_large_plane_pools_alone_as_among_others():
+    planes = (dg.arange(3 * 190 * 190.0) * 0.7).sin().round().reshape(3, 190, 190)
+    among = F.max_pool2d(planes, 3, 2, 1, return_indices=True)
+    alone = F.max_pool2d(planes[:1], 3, 2, 1, return_indices=True)
+    assert all(one.equal(many[:1]) for one, many in zip(alone, among, strict=True))

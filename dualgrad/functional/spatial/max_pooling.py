@@ -71,6 +71,11 @@ def _is_simple(window: Window) -> bool:
     return min(window.kernel) > 1 and sum(window.kernel) <= 6 and not any(window.padding)
 
 
+def _is_lone(input: Tensor, size: Shape) -> bool:
+    """Whether it is a large plane or two, which would leave most lanes of `maxima_among` idle."""
+    return 1 << 15 <= input._data.size <= 2 * math.prod(size)
+
+
 def _maxima_alone(input: Tensor, window: Window, counts: Shape) -> Tensor:
     """Without indices or a derivative, the maximum of a few shifted slices along each axis."""
     for dim, (count, kernel, stride, _, step) in enumerate(
@@ -127,7 +132,7 @@ def max_pool(
     alone = is_large and not (return_indices or ceil_mode or carries_derivative(input))
     if alone and _is_simple(window):
         values = _maxima_alone(input, window, counts)
-    elif eager and not (is_large and PLANES.dims(input, window, counts)):
+    elif eager and not (is_large and (PLANES.dims(input, window, counts) or _is_lone(input, size))):
         ranges = _sliding_ranges(size, window, counts, input._data.ndim - rank)
         values, indices = _pool_among(input, ranges, counts)
     elif return_indices:
@@ -135,10 +140,8 @@ def max_pool(
     else:
         values = _maxima(input, window, counts)
     for axis, step in enumerate(window.dilation):
-        if step > (
-            length := size[axis]
-        ):  # A window's taps can then fall on both sides of the input.
-            missed = tensor(window_starts(window, counts, inside=True)[axis] >= length)
+        if step > size[axis]:  # A window's taps can then fall on both sides of the input.
+            missed = tensor(window_starts(window, counts, inside=True)[axis] >= size[axis])
             missed = missed.reshape(-1, *[1] * (rank - 1 - axis))
             values = where(missed, lowest(input.dtype.numpy), values)
     return (values, indices) if return_indices else values
@@ -185,9 +188,8 @@ def _place_windows(samples: Strided, ranges: Strided, *geometry: Value) -> None:
         row: Value | int = 0
         for axis in range(rank := len(geometry) // 3):
             length, count, taps = geometry[axis::rank]
-            phase = samples.at(plane).at(0)[
-                1 - axis if rank == 2 else axis
-            ]  # An image's width is first.
+            place = 1 - axis if rank == 2 else axis  # An image's width is first.
+            phase = samples.at(plane).at(0)[place]
             last, gaps = length - taps, (count - 1).intrinsic("smax", 1)
             step = converted(last, samples) / converted(gaps, samples)
             for i in span(count):

@@ -76,9 +76,8 @@ def _find_maxima(
 @primitive(MOVING, differentiable=False)
 def maxima_among(input: Array, ranges: Array, dims: Shape, counts: Shape) -> tuple[Array, Array]:
     """The first maximum or NaN of each window in the last dimensions, and its flat index there."""
-    wide = (
-        dtypes.working(input.dtype) if input.dtype.kind in dtypes.FLOATING else dtypes.int64.numpy
-    )
+    is_float = input.dtype.kind in dtypes.FLOATING
+    wide = dtypes.working(input.dtype) if is_float else dtypes.int64.numpy
     leading, alike = input.shape[: dims[0]], ranges.size == 3 * ranges.shape[-2]
     if not alike and ranges.shape[:-2] != leading:
         ranges = np.broadcast_to(ranges, leading + ranges.shape[-2:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -57,7 +58,7 @@ def _pad_with(name: str, input: Tensor, pad: Sequence[int], value: Scalar) -> Te
     kept, shape, inside = _frame(name, input._data.shape, as_ints(name, pad))
     check_fits(name, shape, dtype := input.dtype)
     part = input if kept is None else subscript(input, kept)
-    if value == 0:
+    if value == 0 and math.copysign(1, value.real) > 0:
         return embed(part, shape, inside)
     chain = ((PRIMITIVES["subscript"], (inside,)),)
     return view_scatter(full(shape, value, dtype=dtype), part, chain)

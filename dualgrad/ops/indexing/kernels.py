@@ -59,7 +59,7 @@ def _out_of_range(size: int) -> IndexError:
 def take(input: Array, index: Array, dim: int) -> Array:
     """The elements that the index picks."""
     count = index.shape[dim]
-    if input.size <= _FEW >= index.size == count > 0:
+    if 0 < count == index.size <= _FEW and input.size <= _FEW:
         return input.take(index.ravel(), dim)
     if input.dtype in NATIVE_DTYPES and index.dtype is _INT64:
         result = np.empty(resized(input.shape, dim, count), input.dtype)
