@@ -384,6 +384,24 @@ def test_exponentials_of_a_stack_with_every_size_of_norm(dtype):
     assert np.isnan(got[-1]).all()
 
 
+def test_an_exponential_that_overflows_keeps_its_other_elements():
+    assert_close(dg.tensor([[2000.0, 1], [0, 0]]).matrix_exp(), [[math.inf, math.inf], [0, 1]])
+    assert_close(dg.tensor([2000.0, 0]).diag().matrix_exp(), [[math.inf, 0], [0, 1]])
+
+
+def test_the_exponential_of_stiff_rates_gives_probabilities():
+    assert_close(dg.tensor([[-6e4, 6e4], [1, -1]]).matrix_exp().sum(1), [1, 1], 1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-140, 1e140, 1e300])
+@pytest.mark.parametrize("phase", [1, 1j])
+def test_spectra_at_extreme_scales(scale, phase):
+    x = dg.from_numpy(np.array([[1.0, 2], [3, 4]]) * phase)
+    for values in (linalg.eigvals, linalg.eigvalsh, linalg.svdvals, lambda x: linalg.eig(x)[0]):
+        got, want = values(x * scale).abs() / scale, values(x).abs()
+        assert_close(got.sort().values, want.sort().values, 1e-12)
+
+
 @pytest.mark.parametrize("shape", [(6, 6), (9, 4), (4, 9), (50, 40)])
 @pytest.mark.parametrize("least", [1, 1e-3, 1e-7, 0])
 @pytest.mark.parametrize("scale", [1, 1e-170, 1e170])

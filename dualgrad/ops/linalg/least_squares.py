@@ -18,12 +18,7 @@ from dualgrad.ops.linalg.matrices import check_matrices, check_square, holds_vec
 from dualgrad.ops.linalg.orthogonal import orthogonalised
 from dualgrad.ops.linalg.products import _matmul, _product
 from dualgrad.ops.linalg.results import LeastSquares
-from dualgrad.ops.linalg.spectral import (
-    _svd,
-    absorbing_matmul,
-    eigvalsh,
-    singular_spectrum,
-)
+from dualgrad.ops.linalg.spectral import _svd, absorbing_matmul, eigvalsh, singular_spectrum
 from dualgrad.ops.linalg.threads import lapack_primitive
 from dualgrad.ops.pointwise.comparison import where
 from dualgrad.ops.reduction.extrema import _amax
@@ -191,9 +186,8 @@ def lstsq(
         rcond = _epsilon(input)
     inverse, rank = _pseudoinverse(name, input, None, None if driver == "gels" else rcond)
     solution = _matmul(inverse, sides)
-    residuals = values = _reshape(
-        subscript(solution.real, (..., slice(0))), (0,)
-    )  # With a history.
+    # Empty, but with a history.
+    residuals = values = _reshape(subscript(solution.real, (..., slice(0))), (0,))
     if driver != "gelsy" and shape[-2] > shape[-1]:
         residuals = squared_magnitude(_matmul(input, solution) - sides).sum(-2)
     if driver in ("gelsd", "gelss"):

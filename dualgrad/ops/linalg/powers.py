@@ -34,9 +34,8 @@ def _by_series(matrices: Array, halvings: Array) -> Array:
     powers[0], powers[1] = np.eye(matrices.shape[-1]), matrices * 0.5 ** halvings[:, None, None]
     powers[2] = square = _product(powers[1], powers[1])
     powers[3], fourth = _product(square, powers[1]), _product(square, square)
-    *groups, total = _product(_SERIES.astype(powers.dtype), powers.reshape(4, -1)).reshape(
-        powers.shape
-    )
+    sums = _product(_SERIES.astype(powers.dtype), powers.reshape(4, -1))
+    *groups, total = sums.reshape(powers.shape)
     for group in reversed(groups):
         total = _product(total, fourth) + group
     for done in range(halvings.max()):
@@ -55,9 +54,11 @@ def _exponentials(matrices: Array) -> Array:
     if np.count_nonzero(mild := norms < limit):
         halvings = np.maximum(np.frexp(norms[mild])[1] + 1, 0)
         result[mild] = _by_series(widened(matrices[mild]), halvings)
-    if not mild.all() and (others := ~mild & np.isfinite(matrices).all((1, 2))).any():
+    # The series also leaves NaN where a square overflowed, and the infinity met a zero.
+    if np.count_nonzero(missing := result != result):
+        others = missing.any((1, 2)) & np.isfinite(matrices).all((1, 2))
+        rest = matrices[others] if order > _SMALL else widened(matrices[others])
         # SciPy's solver wakes the threads even for the smallest matrix.
-        rest = matrices[others]
         result[others] = on_one_thread(expm, rest) if order**3 < LARGE else expm(rest)
     return result
 

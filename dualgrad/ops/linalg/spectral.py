@@ -59,7 +59,8 @@ def _hermitian_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
 
 
 def _general_spectrum(input: Array, vectors: bool) -> tuple[Array, ...]:
-    if not is_one_small(input):
+    # `geev` scales a matrix beyond about 1e-138 or 1e138, and that of SciPy 1.17 never scales back.
+    if not (is_one_small(input) and 1e-200 < float(np.vdot(input, input).real) < 1e200):
         return tuple(np.linalg.eig(input)) if vectors else (np.linalg.eigvals(input),)
     values, *imaginary, _, right = in_double("geev", input, False, vectors)
     if imaginary:  # Of a real matrix. Two conjugate vectors come as their two parts.
@@ -91,9 +92,8 @@ def _eigh(input: Array, vectors: bool) -> tuple[Array, Array]:
 def _eig(input: Array, vectors: bool) -> tuple[Array, Array, Array]:
     """The values, the vectors `V`, and the left ones `inv(V).mH`, which the derivative needs."""
     dtype = np.promote_types(input.dtype, np.complex64)
-    found = decompose(
-        "linalg.eig" if vectors else "linalg.eigvals", _general_spectrum, input, vectors
-    )
+    caller = "linalg.eig" if vectors else "linalg.eigvals"
+    found = decompose(caller, _general_spectrum, input, vectors)
     values = found[0].astype(dtype)
     if not vectors:
         return values, _no_vectors(values), _no_vectors(values)
