@@ -137,9 +137,8 @@ def _entry() -> arrays.Builtin:
 def _kernels(fold: _Fold, dtype: np.dtype[Any], target: Target) -> tuple[list[jit.Code], int]:
     """The two rounds, and the lanes of a vector."""
     lanes = target.lanes(fold.wide(dtype))
-    return jit.compile_functions(
-        [_folding(fold, dtype, lanes), _merging(fold, dtype)], target
-    ), lanes
+    rounds = [_folding(fold, dtype, lanes), _merging(fold, dtype)]
+    return jit.compile_functions(rounds, target), lanes
 
 
 def _finish(code: Kernel, fold: _Fold, dtype: np.dtype[Any], place: Value, total: Value) -> None:
@@ -152,14 +151,6 @@ def _product_or_nan(a: Value, b: Value) -> Value:
     size, least = a.intrinsic("fabs"), b.equals(0).select(0, a.code.constant("double", _TINY))
     least = (size < least).select(size, least)  # Only a zero is that small, and it loses nothing.
     return ((product := a * b).intrinsic("fabs") < least).select(math.nan, product)
-
-
-def _halved(vector: Value, lanes: int, combine: Callable[..., Value]) -> Value:
-    """Combine the two halves of a vector until it has no more than so many lanes."""
-    while vector.lanes > lanes:
-        half = vector.lanes // 2
-        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-    return vector
 
 
 def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
@@ -179,7 +170,7 @@ def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
         def take(i: Value, total: Value) -> Sequence[Value]:
             run = start.at(kind, i * step).load(kind, size)
             terms = cast(fold.term(run) if fold.term else run, wide)
-            return [join(total, _halved(terms, total.lanes, combine))]
+            return [join(total, terms.folded(combine, total.lanes))]
 
         return code.each(0, count, take, [total])[0]
 
@@ -202,7 +193,7 @@ def _folding(fold: _Fold, dtype: np.dtype[Any], lanes: int) -> Kernel:
     def along_row(number: Value) -> None:
         (start, left), total = located(number), nothing.splat(width)
         for size in (width * bunch, lanes, 1):
-            total = folded(_halved(total, size, across), across, start, left // size, size, size)
+            total = folded(total.folded(across, size), across, start, left // size, size, size)
             start, left = start.at(kind, left - left % size), left % size
         keep(number, total)
         if across is not combine:  # In their own order, the factors may stay within the range.

@@ -141,12 +141,12 @@ def _by_products(
     """Measured from their median and in double precision, the two terms cancel little."""
     origin = x2.detach().nanmedian(-2, True).values.double().nan_to_num(0, 0, 0)
     first, second = x1 - origin, x2 - origin
-    return (
-        None if needs[0] is None else first * weights.sum(-1, True) - _matmul(weights, second),
-        None
-        if needs[1] is None
-        else second * weights.sum(-2, True).mT - _matmul(weights.mT, first),
-    )
+    of_x1 = of_x2 = None
+    if needs[0] is not None:
+        of_x1 = first * weights.sum(-1, True) - _matmul(weights, second)
+    if needs[1] is not None:
+        of_x2 = second * weights.sum(-2, True).mT - _matmul(weights.mT, first)
+    return of_x1, of_x2
 
 
 def distances_backward(
@@ -167,10 +167,8 @@ def distances_backward(
     rows, pulled, dim = [], None, len(left) - 2
     others = subscript(x2, (..., None, ALL, ALL))
     for block in row_blocks(left[-2], right):
-        differences, pairs = (
-            subscript(x1, (..., block, None, ALL)) - others,
-            (..., block, ALL, None),
-        )
+        differences = subscript(x1, (..., block, None, ALL)) - others
+        pairs = (..., block, ALL, None)
         pushes = _pushes(subscript(grad, pairs), differences, subscript(result, pairs), p)
         if needs[0] is not None:
             rows.append(_sum(pushes, (dim + 1,), False))
