@@ -262,10 +262,41 @@ def test_distances_never_hold_all_differences(p):
 
 
 def test_a_histogram_agrees_with_its_own_edges():
-    for dtype in (dg.float32, dg.float64):
+    for dtype in (dg.float16, dg.bfloat16, dg.float32, dg.float64):
         edges = dg.zeros(0, dtype=dtype).histogram(37, range=(0.1, 0.9)).bin_edges
         assert edges.histogram(37, range=(0.1, 0.9)).hist.tolist() == [1] * 36 + [2]
     assert doubles([NAN, -INF, 0, 1, INF]).histc(2, 0, 1).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("bins", [1, 2, 7, 5000])
+@pytest.mark.parametrize("steps", [0, 1, 20])
+def test_a_histogram_with_more_bins_than_numbers_between_its_limits(bins, steps):
+    values = (2.0**40 + 2.0**17 * np.arange(steps + 1)).astype(np.float32)
+    counts, edges = dg.from_numpy(values).histogram(bins)
+    assert_close(counts, np.histogram(values, edges.numpy())[0])
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: dg.gradient(x)[0], dg.trapezoid, dg.cumulative_trapezoid]
+)
+def test_samples_may_change_before_the_gradient_of_their_calculus(function):
+    x = leaf([1.0, 4.0, 9.0])
+    (want,) = dg.autograd.grad(function(x).sum(), x)
+    total = function(samples := x.clone()).sum()
+    samples.zero_()
+    assert_close(dg.autograd.grad(total, x)[0], want)
+
+
+def test_a_few_ranks_keep_no_memory_for_the_others():
+    x = dg.from_numpy(random(100_000)).float()
+    x.topk(20)
+    tracemalloc.start()
+    try:
+        found = x.topk(20), x.median(0)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert found[0].indices.shape == (20,) and held < x.numel()
 
 
 @pytest.mark.parametrize(("dtype", "unit"), [(dg.float32, 1e38), (dg.float64, 5e307)])
@@ -341,6 +372,7 @@ X = dg.ones(2, 3)
         (lambda: dg.tensor([1 << 50]).bincount(), RuntimeError, "bincount: .* MiB"),
         (lambda: (X * INF).histc(), RuntimeError, "histc: the elements have no finite range"),
         (lambda: X.histogram(2, range=(1, 0)), RuntimeError, "finite and ascend"),
+        (lambda: X.histc(2, -1e39, 5), RuntimeError, "finite and ascend in dualgrad.float32"),
         (lambda: dg.gradient(X, edge_order=2), RuntimeError, "gradient: edge_order 2 needs"),
         (lambda: dg.trapezoid(X, X[0, :2]), RuntimeError, "trapezoid: x needs a point"),
     ],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from dualgrad.core import dtypes
 from dualgrad.core.rows import fused
@@ -14,6 +14,19 @@ from dualgrad.ops.keywords import numpy_keywords
 from dualgrad.ops.registry import METHOD, OUT, operator
 from dualgrad.ops.shape.joining import cat
 from dualgrad.ops.shape.splitting import along, existing_dim, subscript
+
+_OfPairs = Callable[[Tensor, Tensor, Operand], Tensor]
+
+
+def _fused_unless_recorded(function: _OfPairs) -> _OfPairs:
+    """A fused call would save the samples, which the plain one leaves free to change."""
+    native = fused()(function)
+
+    def call(before: Tensor, after: Tensor, width: Operand) -> Tensor:
+        is_recorded = before.requires_grad or (isinstance(width, Tensor) and width.requires_grad)
+        return (function if is_recorded else native)(before, after, width)
+
+    return call
 
 
 def _part(input: Tensor, dim: int, start: int | None, stop: int | None) -> Tensor:
@@ -58,7 +71,7 @@ def diff(
     return result
 
 
-@fused()
+@_fused_unless_recorded
 def _chords(before: Tensor, after: Tensor, width: Operand) -> Tensor:
     return (after - before) / width
 
@@ -119,7 +132,7 @@ def gradient(
     return tuple([_slope(input, h, d, edge_order) for h, d in zip(spacing, dims, strict=True)])
 
 
-@fused()
+@_fused_unless_recorded
 def _trapezoids(before: Tensor, after: Tensor, half_width: Operand) -> Tensor:
     return (before + after) * half_width
 

@@ -124,14 +124,15 @@ def _by_arithmetic(low: Value, high: Value, bins: Value) -> Callable[[Value], Va
 
 
 def _corrected(index: Value, value: Value, edges: Strided) -> Value:
-    """Arithmetic is faster than a search, but wrong where the edges round."""
+    """Arithmetic is faster than a search, but wrong where the edges round. Many may be equal."""
 
-    def move(index: Value) -> tuple[Value, Sequence[Value]]:
-        is_late = (value >= edges[index + 1]) & (index + 2 < edges.shape[0])
-        moved = index + cast(is_late, "i64") - cast(value < edges[index], "i64")
-        return moved.differs(index).any(), [moved]
+    def bisect(index: Value, low: Value, high: Value) -> tuple[Value, Sequence[Value]]:
+        is_above, is_below = (value >= edges[index + 1]) & (index < high), value < edges[index]
+        low, high = is_above.select(index + 1, low), is_below.select(index - 1, high)
+        moves = is_above | is_below
+        return moves.any(), [moves.select(low + high >> 1, index), low, high]
 
-    return index.code.repeat([index], move)[0]
+    return index.code.repeat([index, index * 0, (edges.shape[0] - 2).splat(index.lanes)], bisect)[0]
 
 
 @loops
@@ -147,11 +148,8 @@ def _bin(
         # Edges that move are rounded as they will be shown, so that the bins between are even.
         moved = [cast(converted(x, edges), "double") for x in (low - margin, high + margin)]
         low, high = low.equals(high).select(moved[0], low), low.equals(high).select(moved[1], high)
-        first, last, width = (
-            converted(low, edges),
-            converted(high, edges),
-            (high - low) / cast(bins, "double"),
-        )
+        first, last = converted(low, edges), converted(high, edges)
+        width = (high - low) / cast(bins, "double")
         for i in span(bins):
             own[i] = converted(low + cast(i, "double") * width, edges).intrinsic("minnum", last)
         own[bins] = last
@@ -176,6 +174,18 @@ def _even_bins(input: Array, bins: int, limits: Limits, name: str) -> tuple[Arra
     return edges.reshape(*input.shape[:-1], bins + 1), index.reshape(input.shape)
 
 
+def _checked_range(name: str, limits: Sequence[float], dtype: DType) -> Limits:
+    (low, high), largest = map(float, limits), float(dtypes.limits(dtype.numpy).max)
+    if not (-largest <= low <= high <= largest and high - low < math.inf):
+        raise RuntimeError(f"{name}: the range must be finite and ascend in {dtype}, got {limits}")
+    return low, high
+
+
+def _searched(values: Tensor, edges: Tensor) -> Tensor:
+    inside = (values >= edges[0]) & (values <= edges[-1])
+    return where(inside, count_below(edges[1:-1], values, True), len(edges) - 1)
+
+
 def _binned(
     name: str, values: Tensor, bins: int | Tensor, limits: Sequence[float] | None
 ) -> tuple[Tensor, Tensor]:
@@ -184,10 +194,10 @@ def _binned(
         if (count := as_ints(name, bins)[0]) <= 0:
             raise RuntimeError(f"{name}: the number of bins must be positive, got {bins}")
         check_fits(name, (count,), dtypes.int64)
-        if limits is not None and not 0 <= float(limits[1]) - float(limits[0]) < math.inf:
-            raise RuntimeError(f"{name}: the range must be finite and ascend, got {limits}")
-        edges, index = _even_bins(values, count, limits and tuple(map(float, limits)), name)
-        return edges, index
+        checked = None if limits is None else _checked_range(name, limits, values.dtype)
+        edges, index = _even_bins(values, count, checked, name)
+        # In half precision, the edges were rounded only after the values had been placed.
+        return edges, _searched(values, edges) if values.dtype.is_half else index
     promotion.same_dtype(name, values, bins)
     if bins.ndim != 1 or len(bins) < 2 or limits is not None:
         raise RuntimeError(
@@ -195,8 +205,7 @@ def _binned(
             f"got shape {bins._data.shape}"
         )
     edges = bins.detach().clone()
-    inside = (values >= edges[0]) & (values <= edges[-1])
-    return edges, where(inside, count_below(edges[1:-1], values, True), len(edges) - 1)
+    return edges, _searched(values, edges)
 
 
 @operator(METHOD | OUT)

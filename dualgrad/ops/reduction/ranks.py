@@ -1,6 +1,7 @@
 """Where the elements of given ranks lie, along the last dimension of an array.
 
-NaN ranks above every number, and the earlier of two equal elements comes first.
+NaN ranks above every number, and the earlier of two equal elements comes first. Only a search for
+some of the ranks of 8-byte numbers may find another element in place of an equal one.
 """
 
 from __future__ import annotations
@@ -93,7 +94,8 @@ def _by_packing(rows: Array, start: int, stop: int, descending: bool) -> Array:
         words = words[:, :stop]
     if stop > start + 1:
         words.sort()
-    return np.bitwise_and(found := words[:, start:stop], 2**_INDEX_BITS - 1, found)
+    found = words[:, start:stop]  # A part gets its own memory, so as not to keep the whole alive.
+    return np.bitwise_and(found, 2**_INDEX_BITS - 1, found if found.size == rows.size else None)
 
 
 def _by_mending(rows: Array, start: int, stop: int, descending: bool) -> Array:
