@@ -173,3 +173,10 @@ def test_an_argument_may_change_before_backward_where_pytorch_allows_it(loss, co
     for position in changed:
         arguments[position].mul_(-3)
     assert dg.autograd.grad(result, leaf)[0].equal(expected)
+
+
+def test_smooth_l1_with_a_beta_that_underflows_is_l1():
+    x = dg.tensor([0.0, -2.0, 0.5], requires_grad=True)
+    losses = F.smooth_l1_loss(x, dg.zeros(3), reduction="none", beta=1e-50)
+    assert losses.tolist() == [0, 2, 0.5]
+    assert dg.autograd.grad(losses.sum(), x)[0].tolist() == [0, -1, 1]

@@ -72,7 +72,10 @@ def _huber(input: Tensor, target: Tensor, width: float) -> Tensor:
 
 @fused()
 def _smooth_l1(input: Tensor, target: Tensor, beta: float) -> Tensor:
-    return _huber(input, target, beta) / beta
+    size = (error := input - target).abs()
+    near = size < beta  # Not `_huber / beta`, which is 0 / 0 where `beta` underflows.
+    inner = where(near, error, 0)
+    return where(near, inner / beta * inner * 0.5, size - beta / 2)
 
 
 def smooth_l1_loss(

@@ -154,10 +154,17 @@ def _fill_output(places: Strided, output: Strided, input: Strided, weights: Stri
 
         return place.start.code.loop(0, place.shape[0], add, [filled(0, output, LANES)])[0]
 
-    for channels in together(input.shape[0]):
-        results, planes = output.at(channels), input.at(channels)
-        for p in span(places.shape[0]):
-            results[p] = blended(planes, places.at(p), weights.at(p))
+    # A vector takes several channels or, where there are few, several points.
+    few = input.shape[0] <= LANES // 2
+    for applies, over_channels, over_points in (
+        (few, span, together),
+        (few ^ True, together, span),
+    ):
+        with when(applies):
+            for channels in over_channels(input.shape[0]):
+                results, planes = output.at(channels), input.at(channels)
+                for p in over_points(places.shape[0]):
+                    results[p] = blended(planes, places.at(p), weights.at(p))
 
 
 def _fill_input(places: Strided, output: Strided, input: Strided, weights: Strided) -> None:
