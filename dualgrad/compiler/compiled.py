@@ -93,11 +93,11 @@ class Compiled(Generic[P, R]):
                 self._obstacle = obstacle
         if obstacle:
             self._log.append("  runs eagerly, because of {} at {}".format(*obstacle))
-            self._step_aside(*obstacle)
+            self._step_aside(*obstacle, depth=4)
         result: R = attempt.result
         return result
 
-    def _step_aside(self, what: str, line: str | None = None) -> None:
+    def _step_aside(self, what: str, line: str | None = None, depth: int = 3) -> None:
         if self._on_obstacle == "ignore" or self._warned:
             return
         name = getattr(self._function, "__name__", type(self._function).__name__)
@@ -107,7 +107,7 @@ class Compiled(Generic[P, R]):
         if self._on_obstacle == "raise":
             raise CompileError(f"{message}; move it out of {name}, or leave out fullgraph=True")
         self._warned = True
-        warnings.warn(f"{message}, so {name} runs eagerly", CompileWarning, stacklevel=3)
+        warnings.warn(f"{message}, so {name} runs eagerly", CompileWarning, stacklevel=depth)
 
     def explain(self) -> None:
         """Print each trace: why it was made, its kernels, and what still runs in NumPy."""

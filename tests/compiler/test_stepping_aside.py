@@ -243,3 +243,13 @@ def test_an_error_while_tracing_leaves_everything_usable():
     with pytest.raises(RuntimeError, match="matmul"):
         compiled(dg.ones(2), dg.ones(3))
     assert compiled(dg.ones(2), dg.ones(2)).item() == 2
+
+
+def test_a_transforms_tensor_in_a_dict_of_globals():
+    def square(x):
+        return eval("x * x", {"__name__": __name__, "x": x}).sum()
+
+    compiled = dg.compile(dg.func.grad(square))
+    with pytest.warns(CompileWarning, match="belongs to a transform") as caught:
+        assert [compiled(dg.tensor(x)).item() for x in (1.0, 2.0)] == [2, 4]
+    assert caught[0].filename == __file__

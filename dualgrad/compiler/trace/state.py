@@ -289,8 +289,11 @@ class State:
 
     def _input(self, tensor: Tensor, name: str, label: str, only_grad: bool) -> None:
         """Its own guards are written at the end, when its use is known."""
-        with using(EAGER.mode(True, False, False)):
-            check_levels(refresh(tensor), current_mode())
+        try:
+            with using(EAGER.mode(True, False, False)):
+                check_levels(refresh(tensor), current_mode())
+        except RuntimeError:  # If it has no business here, using it raises that again.
+            self.refuse(f"{label}, which belongs to a transform,", label)
         array = tensor._data
         if id(array) not in self.buffers:
             if self.tracer.knows(array):
