@@ -17,15 +17,18 @@ from dualgrad.core.types import Array
 
 
 class Storage:
-    """See Note [Saved values]. The defaults live on the class, which makes a new one cheap."""
+    """See Note [Saved values]."""
 
-    version = 0
-    #: How often a write gave one of the tensors a new history, which makes its views stale.
-    epoch = 0
-    exposed = False
-    #: Whether a tape has saved the current version.
-    saved = False
-    witness: tuple[Array, bytes] | None = None
+    __slots__ = ("epoch", "exposed", "saved", "version", "witness")
+
+    def __init__(self) -> None:
+        self.version = 0
+        #: How often a write gave one of the tensors a new history, which makes its views stale.
+        self.epoch = 0
+        self.exposed = False
+        #: Whether a tape has saved the current version.
+        self.saved = False
+        self.witness: tuple[Array, bytes] | None = None
 
     def written(self) -> None:
         self.version += 1

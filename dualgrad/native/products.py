@@ -205,8 +205,9 @@ def kernel_of(dtype: np.dtype[Any], target: Target) -> tuple[jit.Code, Tiling]:
                 left = a.at(kind, start * left_across)
                 starts = [left.at(kind, i.intrinsic("smin", rows - 1) * left_down) for i in own]
                 places = [(i < rows).select(c.at(kind, (i - top) * c_down), spare) for i in own]
-                for place in places:
-                    place.prefetch_for_writing()
+                with code.when(rows * columns >= BULKY):
+                    for place in places:
+                        place.prefetch_for_writing()
                 tiling.tile(starts, right, steps, places, (width, width), index > 0)
 
             code.loop(first, last, tile)
