@@ -59,9 +59,13 @@ def test_batches(options, want, workers):
     assert (_lists(loader), len(loader)) == (want, len(want))
 
 
+def _threads(_):
+    return dg.get_num_threads()
+
+
 def test_workers_use_one_thread(monkeypatch):
     monkeypatch.setattr(threads, "_wanted", 3)
-    loader = DataLoader(Calling(lambda _: dg.get_num_threads()), 4, num_workers=1)
+    loader = DataLoader(Calling(_threads), 4, num_workers=1)
     assert (_lists(loader), dg.get_num_threads()) == ([[1] * 4], 3)
 
 

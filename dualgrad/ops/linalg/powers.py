@@ -59,8 +59,18 @@ def _exponentials(matrices: Array) -> Array:
         others = missing.any((1, 2)) & np.isfinite(matrices).all((1, 2))
         rest = matrices[others] if order > _SMALL else widened(matrices[others])
         # SciPy's solver wakes the threads even for the smallest matrix.
-        result[others] = on_one_thread(expm, rest) if order**3 < LARGE else expm(rest)
+        found = on_one_thread(expm, rest) if order**3 < LARGE else expm(rest)
+        result[others] = np.where(_reached(rest), found, 0) if np.isnan(found).any() else found
     return result
+
+
+def _reached(matrices: Array) -> Array:
+    """Where some power of each matrix can be other than zero, however large its elements are."""
+    order = matrices.shape[-1]
+    paths = (matrices != 0) | np.eye(order, dtype=bool)
+    for _ in range(order.bit_length()):
+        paths = _product(steps := paths.astype(np.float32), steps) > 0
+    return paths
 
 
 @primitive(BROADCASTING)
